@@ -1,0 +1,1 @@
+"""Data files that the project generates: the architecture index and the report template."""
