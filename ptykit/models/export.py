@@ -1,0 +1,140 @@
+"""Writing a module as ONNX, or as a .pt2 program, with nothing in the file about where it came from."""
+
+import io
+import logging
+import tempfile
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ptykit.errors import InputError, first_line
+from ptykit.files import atomic_write
+from ptykit.models.model import evaluating, noise
+from ptykit.models.onnx_file import release, write_anonymous
+from ptykit.models.tracing import branches_on_input, by_dynamo, by_tracing, exported_program
+from ptykit.runtime import Session
+
+TRACED_BATCH = 2
+"""A batch of 1 would let the exporters drop or fix the batch axis."""
+CHECKED_BATCH = 3
+SINGLE_FILE_BYTES = 2_000_000_000
+TOLERANCE = 1e-3
+"""Relative to the largest score."""
+
+
+def export_onnx(module: nn.Module, shape: tuple[int, ...], path: Path) -> None:
+    """Write `path`, and beyond 2 GB `PATH.data`, once onnxruntime agrees with the module. `shape` has no batch axis."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with _silence(), evaluating(module), tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as folder:
+        example, batch = noise(TRACED_BATCH, shape), noise(CHECKED_BATCH, shape)
+        expected = _run(module, batch)
+        weights = module.state_dict().values()
+        large = sum(tensor.nbytes for tensor in weights if isinstance(tensor, Tensor)) > SINGLE_FILE_BYTES
+        draft = Path(folder) / path.name
+        faults = []
+        # Tracing is several times faster, but would freeze a branch.
+        for exporter in (by_dynamo,) if branches_on_input(module, example[:1]) else (by_tracing, by_dynamo):
+            try:
+                write_anonymous(*exporter(module, example, large), expected.shape[1:], draft)
+                if large:
+                    release(weights)
+                _compare(_ask(draft, batch), expected)
+            except OSError:
+                raise
+            except Exception as error:
+                faults.append(error)
+                continue
+            for file in sorted(Path(folder).iterdir(), reverse=True):
+                file.replace(path.with_name(file.name))
+            return
+    raise InputError(f"The model cannot be exported to ONNX: {_cause(faults[0])}") from faults[0]
+
+
+def save_torch(module: nn.Module, shape: tuple[int, ...], path: Path) -> None:
+    """Write a program with a dynamic batch that `torch.export.load(path).module()` runs without ptykit."""
+    if any(isinstance(layer, torch.jit.ScriptModule) for layer in module.modules()):
+        raise InputError("A TorchScript model cannot be saved as .pt2; write ONNX, or start from its state_dict.")
+    with _silence(), evaluating(module):
+        batch = noise(CHECKED_BATCH, shape)
+        expected = _run(module, batch)
+        try:
+            program = exported_program(_Nameless(module), noise(TRACED_BATCH, shape))
+            _forget_origins(program)
+            _compare(program.module()(batch.clone()).numpy(), expected)
+        except Exception as error:
+            raise InputError(f"The model cannot be saved as .pt2: {_cause(error)}") from error
+        with atomic_write(path) as stream:
+            torch.export.save(program, stream)  # type: ignore[arg-type]
+
+
+class _Nameless(nn.Module):
+    """Computes the same as a module, from tensors that have numbers for names."""
+
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__()
+        tensors: dict[str, Tensor] = {**dict(module.named_parameters()), **dict(module.named_buffers())}
+        self.numbers = {name: f"t{number}" for number, name in enumerate(tensors)}
+        for name, tensor in tensors.items():
+            if isinstance(tensor, nn.Parameter):
+                self.register_parameter(self.numbers[name], tensor)
+            else:
+                self.register_buffer(self.numbers[name], tensor)
+        self.run: Callable = lambda tensors, batch: torch.func.functional_call(module, tensors, batch)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return self.run({name: getattr(self, number) for name, number in self.numbers.items()}, input)
+
+
+def _forget_origins(program: torch.export.ExportedProgram) -> None:
+    program.example_inputs = None
+    for graph_module in program.graph_module.modules():
+        for node in graph_module.graph.nodes:  # type: ignore[union-attr]
+            node.meta = {key: value for key, value in node.meta.items() if key in ("val", "unbacked_bindings")}
+
+
+def _run(module: nn.Module, batch: Tensor) -> np.ndarray:
+    try:
+        scores = module(batch.clone())
+    except Exception as error:
+        raise InputError(f"The model does not run on a batch of shape {tuple(batch.shape)}: {_cause(error)}") from error
+    if not isinstance(scores, Tensor) or scores.shape[:1] != batch.shape[:1]:
+        raise InputError("The model must return one tensor, with a row of scores for each input.")
+    if not scores.isfinite().all():
+        raise InputError("The model returns NaN or infinite scores; check its weights.")
+    return scores.detach().numpy()
+
+
+def _ask(path: Path, batch: Tensor) -> np.ndarray:
+    return np.stack([reply["output"] for reply in Session(path, device="cpu").ask(batch.numpy()) if reply])
+
+
+def _compare(actual: np.ndarray, expected: np.ndarray) -> None:
+    if actual.shape != expected.shape:
+        raise InputError(f"the copy returns shape {actual.shape} where the model returns {expected.shape}.")
+    difference = np.abs(actual - expected).max()
+    if not difference <= TOLERANCE * np.abs(expected).max():
+        raise InputError(
+            f"the copy's scores differ from the model's by {difference:.3g}; is the model random in eval mode?"
+        )
+
+
+def _cause(error: BaseException) -> str:
+    """Torch wraps the telling error in pages of advice."""
+    return _cause(error.__cause__) if error.__cause__ and not isinstance(error, InputError) else first_line(error)
+
+
+@contextmanager
+def _silence() -> Iterator[Any]:
+    disabled = logging.root.manager.disable
+    logging.disable()
+    try:
+        with warnings.catch_warnings(action="ignore"), redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+            yield
+    finally:
+        logging.disable(disabled)
