@@ -13,8 +13,9 @@ Schema = TypeVar("Schema", bound=BaseModel)
 T = TypeVar("T")
 
 MOST_AXES = 8
+MOST_OUTPUTS = 32
 # NumPy pads every string of an array to the longest, so a small reply could take gigabytes.
-MOST_LETTERS = 2**22
+MOST_LETTERS = 2**19
 
 
 def parse(schema: type[Schema], body: bytes) -> Schema:
@@ -46,6 +47,8 @@ def to_array(values: Any) -> Array:
 def select(outputs: Mapping[str, T], wanted: str) -> Mapping[str, T]:
     if wanted and wanted not in outputs:
         raise ValueError(f"it has no output {wanted}, only {', '.join(outputs)}")
+    if not wanted and len(outputs) > MOST_OUTPUTS:
+        raise ValueError(f"it has more than {MOST_OUTPUTS} outputs")
     return {wanted: outputs[wanted]} if wanted else outputs
 
 

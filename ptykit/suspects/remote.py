@@ -10,15 +10,7 @@ from ptykit.errors import InputError
 from ptykit.suspects.address import Address
 from ptykit.suspects.endpoint import Encoding, Endpoint, RejectedInput, ServedModel
 from ptykit.suspects.journal import Journal
-from ptykit.suspects.transport import (
-    LONGEST_WAIT,
-    Failure,
-    Refused,
-    Transport,
-    Unavailable,
-    Unreadable,
-    open_transport,
-)
+from ptykit.suspects.transport import Failure, Refused, Transport, Unavailable, Unreadable, open_transport
 from ptykit.tensors import Array, Reply
 
 BATCH_BYTES = 4 * 2**20
@@ -126,19 +118,21 @@ class RemoteSuspect:
             return self._exchange(batch)
         except Failure as failure:
             self._note(failure)
+            # Halving after an outage could use up all patience on a server that only chokes on batches.
+            size = 1 if isinstance(failure, Unavailable) else (len(batch) + 1) // 2
         if len(batch) == 1:
             return [None]
-        half = (len(batch) + 1) // 2
-        replies = self._ask_in_parts(batch, half)
+        replies = self._ask_in_parts(batch, size)
         if all(replies):
             # No query was at fault, so the size was.
-            self._limit = min(self._limit, half)
+            self._limit = min(self._limit, size)
         return replies
 
     def _note(self, failure: Failure) -> None:
         self.problem = f"{self.description} {failure}"
         self._patience -= OUTAGE if isinstance(failure, Unavailable) else 1
-        if failure.wait > LONGEST_WAIT:
+        if failure.wait:
+            # It asks for more time than we wait, so asking at once for something else would be rude and futile.
             self._patience = 0
 
     def _exchange(self, batch: Array) -> list[Reply | None]:
@@ -153,9 +147,7 @@ class RemoteSuspect:
         self._accepted_forms.add(_form(batch))
         self._patience = PATIENCE
         for query, reply in zip(batch, replies, strict=True):
-            if reply is None:
-                self.problem = f"{self.description} answered with NaN or infinity"
-            else:
+            if reply is not None:
                 self._journal.record(query, reply)
         return replies
 
@@ -173,15 +165,16 @@ class RemoteSuspect:
         return [self._reply(outputs, row) for row in range(len(batch))]
 
     def _reply(self, outputs: Mapping[str, Array], row: int) -> Reply | None:
-        reply = {}
-        for name, output in outputs.items():
-            value = np.array(output[row])
+        reply = {self._address.quote(name): np.array(output[row]) for name, output in outputs.items()}
+        for value in reply.values():
             if value.dtype.kind == "U":
-                value = np.array([self._address.redact(text) for text in value.flat]).reshape(value.shape)
+                if any(self._address.redact(text) != text for text in value.flat):
+                    self.problem = f"{self.description} answered with text that holds a credential"
+                    return None
+            # Minus infinity is a legitimate log-probability; NaN and plus infinity rank nothing.
             elif not (value < np.inf).all():
-                # Minus infinity is a legitimate log-probability; NaN and plus infinity rank nothing.
+                self.problem = f"{self.description} answered with NaN or infinity"
                 return None
-            reply[self._address.quote(name)] = value
         return reply
 
 
@@ -197,3 +190,5 @@ def _check(outputs: Mapping[str, Array], count: int) -> None:
             raise ValueError(f"output {name} has shape {output.shape} for a batch of {count}")
         if output.dtype.kind not in "biufU":
             raise ValueError(f"output {name} holds neither numbers nor names")
+    if sum(max(output.nbytes, 8 * output.size) for output in outputs.values()) > REPLY_BYTES_PER_QUERY * count:
+        raise ValueError("its outputs are too large to be a classifier's")

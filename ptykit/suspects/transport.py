@@ -76,7 +76,7 @@ class Transport:
     def _retry(self, request: httpx.Request, most_bytes: int) -> Response:
         retrying = Retrying(
             retry=retry_if_exception_type(Failure),
-            stop=lambda state: state.attempt_number >= _failure(state).attempts,
+            stop=_is_spent,
             wait=lambda state: max(_failure(state).wait, FIRST_WAIT * 2 ** (state.attempt_number - 1)),
             reraise=True,
         )
@@ -90,7 +90,9 @@ class Transport:
                 self._reached = True
                 body = await _read(response, most_bytes)
         except TimeoutError:
-            raise Unavailable(f"did not answer within {self._seconds:g} s: try again later", attempts=2) from None
+            raise Unavailable(
+                f"did not answer within {self._seconds:g} s: run the command again later", attempts=2
+            ) from None
         except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
             cause = self._address.quote(str(error) or type(error).__name__)
             mistyped = isinstance(error, httpx.ConnectError) and not self._reached
@@ -110,15 +112,14 @@ class Transport:
             remedy = "check the token or password" if self._address.headers else f"set {TOKEN_VARIABLE} to a token"
             return Failure(f"denied access (HTTP {status}): {remedy}")
         if 300 <= status < 400:
-            target = self._address.quote(re.sub(r"//.*@|[?#].*", _keep_slashes, response.headers.get("location", "")))
+            target = re.sub(r"(?<=//)[^/]*@|[?#].*", "", self._address.quote(response.headers.get("location", "")))
             return Failure(f"redirects to '{target}', and redirects are not followed: give the final URL")
         words = self._address.quote(body.decode(errors="replace"))
         said = f"HTTP {status}: {words}" if words else f"HTTP {status}"
         if status in BUSY:
             wait = _retry_after(response.headers)
-            if wait > LONGEST_WAIT:
-                return Unavailable(f"asks for a pause of {wait:.0f} s ({said}): run the command again then", wait=wait)
-            return Unavailable(f"is not available ({said}): try again later", attempts=ATTEMPTS, wait=wait)
+            state = f"asks for a pause of {wait:.0f} s" if wait else "is not available"
+            return Unavailable(f"{state} ({said}): run the command again later", attempts=ATTEMPTS, wait=wait)
         if status in ABOUT_THE_INPUT and not NOT_ABOUT_THE_INPUT.search(words):
             # KServe reports a wrong shape as 500, and so does many a passing fault.
             return Refused(f"rejected the input ({said})", attempts=2 if status == 500 else 1)
@@ -131,13 +132,16 @@ def open_transport(address: Address, seconds: float) -> Iterator[Transport]:
         record.msg, record.args = address.redact(record.getMessage()), ()
         return True
 
-    client = httpx.AsyncClient(
-        # A compressed reply could expand past any bound on the bytes received.
-        headers={**address.headers, "accept-encoding": "identity"},
-        timeout=None,
-        follow_redirects=False,
-        mounts={f"all://{host}": None for host in LOOPBACK},
-    )
+    try:
+        client = httpx.AsyncClient(
+            # A compressed reply could expand past any bound on the bytes received.
+            headers={**address.headers, "accept-encoding": "identity"},
+            timeout=None,
+            follow_redirects=False,
+            mounts={f"all://{host}": None for host in LOOPBACK},
+        )
+    except (ImportError, OSError, ValueError, httpx.InvalidURL):
+        raise InputError("cannot set up HTTP: check HTTPS_PROXY, HTTP_PROXY, ALL_PROXY and SSL_CERT_FILE") from None
     with ExitStack() as stack:
         for logger in map(logging.getLogger, LOGGERS):
             logger.addFilter(redact)
@@ -160,24 +164,24 @@ async def _read(response: httpx.Response, most_bytes: int) -> bytes:
     return bytes(body)
 
 
-def _keep_slashes(match: re.Match[str]) -> str:
-    return "//" if match[0].startswith("//") else ""
-
-
 def _failure(state: RetryCallState) -> Failure:
     failure = state.outcome.exception() if state.outcome else None
     assert isinstance(failure, Failure)
     return failure
 
 
+def _is_spent(state: RetryCallState) -> bool:
+    return state.attempt_number >= _failure(state).attempts or state.idle_for + state.upcoming_sleep > LONGEST_WAIT
+
+
 def _retry_after(headers: httpx.Headers) -> float:
     """The seconds that Retry-After asks for, as a number or as a date; 0 if it is missing or unreadable."""
     value = headers.get("retry-after", "")
-    if re.fullmatch(r"[0-9]{1,15}(\.[0-9]+)?", value):
-        return float(value)
+    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", value):
+        return min(float(value), 1e9)
     then = _timestamp(value)
     # The server's clock may differ from ours.
-    return then - (_timestamp(headers.get("date", "")) or time.time()) if then else 0
+    return max(0, then - (_timestamp(headers.get("date", "")) or time.time())) if then else 0
 
 
 def _timestamp(date: str) -> float | None:
