@@ -1,5 +1,6 @@
 """Asks a model any number of rows, whatever batch lengths it really accepts."""
 
+import contextlib
 import math
 from collections.abc import Callable, Iterator
 
@@ -10,6 +11,7 @@ from ptykit.tensors import Array, Reply, TensorSpec
 
 CHUNK_VALUES = 16 * 3 * 224 * 224
 LONGEST_CHUNK = 256
+SAFE_LENGTH = 8
 
 Outputs = dict[str, Array]
 
@@ -49,10 +51,18 @@ class Batcher:
         if self._length == 1:
             return [self._ask_alone(row) for row in _split(chunk, 1)]
         if self._length:
-            return [reply for piece in _split(chunk, self._length) for reply in self._ask_padded(piece, self._length)]
+            return self._ask_in_batches(chunk, self._length)
         if len(chunk) == 1 and self._keeps_axis:
             return [self._ask_alone(chunk)]
-        alone = None if self._keeps_axis else self._run(chunk[:1])
+        try:
+            alone = None if self._keeps_axis else self._run(chunk[:1])
+        except InputError:
+            # A bare squeeze() makes a model fail on a lone row, and on nothing else.
+            with contextlib.suppress(InputError):
+                padded = self._ask_in_batches(chunk, SAFE_LENGTH)
+                self._length = SAFE_LENGTH
+                return padded
+            raise
         if replies := self._ask_together(chunk, alone):
             return replies
         # Only now is the batch length to blame, rather than the input.
@@ -72,6 +82,9 @@ class Batcher:
         if not self._keeps_axis or any(outputs[name].shape[:1] != (length,) for name in self._keeps_axis):
             return None
         return _rows({name: outputs[name] for name in self._keeps_axis}, len(chunk))
+
+    def _ask_in_batches(self, chunk: Array, length: int) -> list[Outputs]:
+        return [reply for piece in _split(chunk, length) for reply in self._ask_padded(piece, length)]
 
     def _ask_padded(self, piece: Array, length: int) -> list[Outputs]:
         outputs = self._run(_padded(piece, length))

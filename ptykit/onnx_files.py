@@ -1,4 +1,4 @@
-"""What can be told of an ONNX file without parsing it, which would take a slow import and the model's size in memory."""
+"""What can be told of an ONNX file without parsing it, which takes a slow import and its size in memory."""
 
 import itertools
 import mmap

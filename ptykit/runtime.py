@@ -138,9 +138,9 @@ def _create(model: Path | bytes, providers: list[Any]) -> Any:
     if (threads := os.environ.get("OMP_NUM_THREADS", "")).isdecimal():
         options.intra_op_num_threads = int(threads)
     if isinstance(model, Path) and stored_bytes(model) >= LARGE_MODEL_BYTES:
-        # Both would copy weights that are otherwise only mapped from the file.
+        # Prepacking and the last level's change of layout would copy weights that are otherwise mapped from the file.
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
         options.add_session_config_entry("session.disable_prepacking", "1")
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     # The fallback prints to stdout, and a model's own configuration could name files to write.
     return onnxruntime.InferenceSession(model, options, providers, enable_fallback=False, read_config_from_model=False)
 

@@ -71,7 +71,8 @@ def _draw_images(stream: IO[bytes], count: int, seed: int) -> tuple[dict[int, ND
     wanted = set(draw.items())
 
     # The range comes from every image, so that the scale does not depend on the draw.
-    kept, low, high = {}, np.inf, -np.inf
+    kept: dict[int, Array] = {}
+    low, high = np.inf, -np.inf
     for start, block in _blocks(stream, shape, column_major, dtype):
         low, high = np.minimum(low, float(block.min())), np.maximum(high, float(block.max()))
         kept |= {index: block[index - start].copy() for index in range(start, start + len(block)) if index in wanted}

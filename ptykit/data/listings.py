@@ -10,8 +10,8 @@ from ptykit.data.examples import Example, Sample
 from ptykit.data.tables import Row, read_rows
 from ptykit.errors import InputError
 
-# Spreadsheets and pandas write 3 as 3.0 or 3,00. Three zeros could be thousands.
-INDEX = re.compile(r"\+?(\d{1,9})(?:[.,]0{1,2}|\.0{4,})?")
+# Spreadsheets and NumPy write 3 as 3.0, 3,00 or 3.0e+00. In 3.000 or 3,000, the zeros could be thousands.
+INDEX = re.compile(r"(?!\d+[.,]\d{3}$)\+?\d{1,9}([.,]\d+)?([eE]\+?0?\d)?")
 NUMBER = re.compile(r"[-+\u2212]?[\d.,]+(?:[eE][-+]?\d+)?")
 
 
@@ -20,20 +20,20 @@ def sample_listing(path: Path, count: int, seed: int) -> Sample:
     draw = Draw[tuple[str, int | str]](count, seed)
     names: dict[int | str, str] = {}
     labels: set[int | str] = set()
-    first: Row | None = None
+    first: tuple[Row, int | str] | None = None
     for row in read_rows(path, ("file", "label")):
-        first = first or row
         label = _label(row)
-        if type(label) is not type(_label(first)):
+        first = first or (row, label)
+        if type(label) is not type(first[1]):
             raise InputError(
-                f"{row.where}: the label is {row['label']!r} but line {first.line} has {first['label']!r}; "
+                f"{row.where}: the label is {row['label']!r} but line {first[0].line} has {first[0]['label']!r}; "
                 "use class numbers throughout, or class names throughout"
             )
         labels.add(label)
         name = label if isinstance(label, str) else row.get("name")
         if name and names.setdefault(label, name) != name:
             raise InputError(
-                f"{row.where}: label {label} is named {name!r} here and {names[label]!r} above; give each label one name"
+                f"{row.where}: label {label} is named {name!r} here and {names[label]!r} above; give it one name"
             )
         file = row["file"].replace("\\", "/")
         draw.offer(file, (_locate(folder, file, row), label))
@@ -48,8 +48,8 @@ def sample_listing(path: Path, count: int, seed: int) -> Sample:
 
 def _label(row: Row) -> int | str:
     text = row["label"]
-    if index := INDEX.fullmatch(text):
-        return int(index[1])
+    if INDEX.fullmatch(text) and (index := float(text.replace(",", "."))).is_integer():
+        return int(index)
     if not text or NUMBER.fullmatch(text):
         raise InputError(f"{row.where}: the label is {text!r}; give a class number from 0 up, or a class name")
     return text
@@ -57,7 +57,7 @@ def _label(row: Row) -> int | str:
 
 def _locate(folder: str, file: str, row: Row) -> str:
     # Strings, because pathlib would take most of the time on a long listing.
-    for spelling in (file, unicodedata.normalize("NFD", file)):
+    for spelling in (file, unicodedata.normalize("NFC", file), unicodedata.normalize("NFD", file)):
         if os.path.isfile(candidate := os.path.join(folder, spelling)):  # noqa: PTH113, PTH118
             return candidate
     raise InputError(f"{row.where}: there is no file {file!r}; give each image's path from the folder {folder}")

@@ -1,5 +1,6 @@
 """Tells the forms of `--data` apart."""
 
+import os
 from pathlib import Path
 
 from ptykit.data.arrays import sample_arrays
@@ -19,7 +20,7 @@ def sample_data(path: Path, count: int, seed: int) -> Sample:
     """
     try:
         if path.is_dir():
-            listing = min(path.glob("[Ll][Aa][Bb][Ee][Ll][Ss].[Cc][Ss][Vv]"), default=None)
+            listing = _listing_in(path)
             return sample_listing(listing, count, seed) if listing else sample_folder(path, count, seed)
         if not path.exists():
             raise InputError(f"{path} does not exist; give {FORMS}")
@@ -30,3 +31,9 @@ def sample_data(path: Path, count: int, seed: int) -> Sample:
     except OSError as error:
         raise InputError(f"cannot read {error.filename or path}: {error.strerror or error}") from error
     raise InputError(f"{path} is not data that ptykit reads; give {FORMS}")
+
+
+def _listing_in(folder: Path) -> Path | None:
+    # Path.glob would hold the whole folder's names in memory.
+    with os.scandir(folder) as entries:
+        return max((Path(entry) for entry in entries if entry.name.lower() == "labels.csv"), default=None)

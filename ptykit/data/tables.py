@@ -14,7 +14,8 @@ from ptykit.errors import InputError
 DELIMITERS = ",;\t|"
 LINES_ABOVE_HEADER = 30
 LONGEST_LINE = 1 << 16
-INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060"))
+# Pasted text brings no-break spaces and invisible marks with it.
+PASTED = str.maketrans("\u00a0\u202f", "  ", "\ufeff\u200b\u200e\u200f\u2060")
 
 
 class Row(dict[str, str]):
@@ -36,13 +37,15 @@ def read_rows(path: Path, required_columns: Sequence[str]) -> Iterator[Row]:
     with closing(_lines(path)) as lines:
         header_line, delimiter, columns = _find_header(path, lines, required_columns)
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+        file_column = columns.index("file") if "file" in columns else None
         line = header_line + 1
         try:
             for record in reader:
-                cells = [_clean(cell) for cell in record]
+                # A file's name has to stay as the disk spells it.
+                cells = [cell.strip() if i == file_column else _clean(cell) for i, cell in enumerate(record)]
                 row = Row({c: cell for c, cell in itertools.zip_longest(columns, cells, fillvalue="") if c}, path, line)
                 line = header_line + reader.line_num + 1
-                if not any(cells) or all(row[column].lower() == column for column in required_columns):
+                if not any(cells) or all(_clean(row[column]).lower() == column for column in required_columns):
                     continue
                 if any(cells[len(columns) :]):
                     raise InputError(
@@ -101,5 +104,5 @@ def _unquoted(line: str) -> str:
 
 def _clean(text: str) -> str:
     if not text.isascii():
-        text = unicodedata.normalize("NFC", text.translate(INVISIBLE))
+        text = unicodedata.normalize("NFC", text.translate(PASTED))
     return text.strip()

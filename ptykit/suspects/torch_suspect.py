@@ -1,5 +1,6 @@
 """A torch file as a suspect. Only the sandbox's child imports this."""
 
+import json
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -28,7 +29,8 @@ class TorchSuspect:
         self._module = model.module
         self.input = TensorSpec("input", "float32", (None, model.channels, *(model.size or size or (None, None))))
         self.outputs = [TensorSpec("output", "float32", (None, None))]
-        self.metadata: dict[str, str] = {}
+        known = {key: getattr(model, key) for key in ("architecture", "mean", "std", "class_names", "notes")}
+        self.metadata = {f"torch.{key}": json.dumps(value) for key, value in known.items() if value}
         self._batcher = Batcher(self._run, self.input, self._name)
 
     def ask(self, batch: Array) -> list[Reply | None]:
