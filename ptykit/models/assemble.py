@@ -1,5 +1,7 @@
 """Putting weights into a model: all of them, or none."""
 
+from typing import Any
+
 import torch
 from torch import nn
 
@@ -24,7 +26,7 @@ def assemble(architecture: Architecture, weights: Weights) -> tuple[nn.Module, l
     except Exception as error:
         raise Misfit(f"The installed library cannot build {architecture.name}: {first_line(error)}") from error
     if architecture.library == "torchvision" and architecture.stem and channels != 3:
-        stem = module.get_submodule(architecture.stem.removesuffix(".weight"))
+        stem: Any = module.get_submodule(architecture.stem.removesuffix(".weight"))
         stem.weight = nn.Parameter(torch.empty(stem.weight.shape[0], channels, *stem.weight.shape[2:]))
         stem.in_channels = channels
 
@@ -53,8 +55,10 @@ def fill(module: nn.Module, tensors: dict[str, torch.Tensor], name: str) -> None
         summary = "; ".join(f"{len(keys)} {fault}, such as {keys[0]!r}" for fault, keys in faults.items() if keys)
         raise Misfit(f"The weights do not fit {name} ({summary}); pass --arch with the model that they belong to.")
     tensors = {key: tensor.float() if tensor.is_floating_point() else tensor for key, tensor in tensors.items()}
+    # Some layers need the version numbers that their own state_dict carries.
+    expected.update(tensors)
     try:
-        module.load_state_dict(_with_versions(tensors, expected), assign=True)
+        module.load_state_dict(expected, assign=True)
     except RuntimeError as error:
         raise Misfit(f"The weights do not load into {name}: {' '.join(str(error).split())[:300]}") from error
     module.eval()
@@ -64,13 +68,7 @@ def _fits(given: torch.Tensor, expected: torch.Tensor) -> bool:
     return nn.parameter.is_lazy(expected) or given.shape == expected.shape
 
 
-def _with_versions(tensors: dict[str, torch.Tensor], expected: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
-    """Some layers refuse tensors that come without the version numbers that their own state_dict carries."""
-    expected.update(tensors)
-    return expected
-
-
-def _fit_head(module: nn.Module, head: str, tensors: dict[str, torch.Tensor], layers: frozenset[str]) -> list[str]:
+def _fit_head(module: Any, head: str, tensors: dict[str, torch.Tensor], layers: frozenset[str]) -> list[str]:
     """Resize a head to the classes in `tensors`, and rename their last layer if its owner moved it."""
     given = [key.removesuffix(".weight") for key in tensors if key.startswith(f"{head}.") and key.endswith(".weight")]
     if len(given) > 1:
@@ -79,7 +77,7 @@ def _fit_head(module: nn.Module, head: str, tensors: dict[str, torch.Tensor], la
             "them; pass --arch FILE.py:CALLABLE to build the model."
         )
     own = next(key for key in module.state_dict() if key.startswith(f"{head}.")).rpartition(".")[0]
-    layer = module.get_submodule(own)
+    layer: Any = module.get_submodule(own)
     if not given or tensors[f"{given[0]}.weight"].shape[1:] != layer.weight.shape[1:]:
         return []
     source = given[0]

@@ -14,41 +14,40 @@ USUAL_SIDES = (224, 32, 28, 64, 96, 128, 256, 299, 384)
 
 
 def describe(module: nn.Module, name: str, shape: tuple[int, ...] | None = None) -> TorchModel:
-    """Run a module once, to learn whether its scores need unpacking. `shape` is its input's, if that is known."""
-    module = module.float().cpu()
-    for layer in module.modules():
-        layer.training = False
-    state = module.state_dict()
-    kernels = (tensor.shape[1] for tensor in state.values() if tensor.ndim == 4)
-    stem = next((width for width in kernels if width <= index.MAX_CHANNELS), None)
-    config = getattr(module, "pretrained_cfg", None) or {}
-    known = [] if config else index.matching({key: tensor.shape for key, tensor in state.items()})[:1]
-    size = shape[1:] if shape else config.get("input_size", ())[1:] or next((entry.size for entry in known), None)
+    """Run a module to learn what it takes and returns. `shape` is its input's, if that is known."""
+    module = module.float().cpu().eval()
+    shapes = {key: tensor.shape for key, tensor in module.state_dict().items() if isinstance(tensor, torch.Tensor)}
+    stem = next((shape[1] for shape in shapes.values() if len(shape) == 4), None)
+    size, mean, std = _published_input(module, shapes)
+    if shape:
+        size, trials = (shape[1], shape[2]), [shape]
+    else:
+        sizes = [size or (USUAL_SIDES[0],) * 2, *((side, side) for side in USUAL_SIDES)]
+        widths = [stem] if stem and stem <= index.MAX_CHANNELS else [3, 1]
+        trials = [(channels, *size) for size in dict.fromkeys(sizes) for channels in widths]
 
-    sizes = ([tuple(size)] if size else []) + [(side, side) for side in USUAL_SIDES]
-    shapes = [shape] if shape else [(channels, *size) for channels in ([stem] if stem else [3, 1]) for size in sizes]
-    working, output = _first_that_runs(module, shapes)
+    (channels, height, width), output = _first_that_runs(module, trials)
     if not isinstance(output, torch.Tensor):
         scores_in(output)
-        module = Scores(module)
-        module.training = False
-
-    channels = working[0]
+        module = Scores(module).eval()
+    notes: tuple[str, ...] = ()
     # A model that runs at the first size tried may run at any; one that refused it has shown its own.
-    is_own_size = bool(size) or working[1:] != sizes[0]
-    pairs = [(config.get("mean"), config.get("std"))] if config else [p for e in known for p in e.normalisations]
-    mean, std = pairs[0] if len(pairs) == 1 else (None, None)
-    own_size = (working[1], working[2]) if is_own_size else None
-    notes = () if (size and working[1:] == sizes[0]) or not own_size else (_size_note(own_size),)
-    return TorchModel(
-        module, name, channels, own_size, per_channel(mean, channels), per_channel(std, channels), None, notes
-    )
+    if (height, width) != trials[0][1:]:
+        size = (height, width)
+        notes = (f"Took {height}x{width} as the input size: it is the first usual one at which the model runs.",)
+    mean, std = per_channel(mean, channels), per_channel(std, channels)
+    return TorchModel(module, name, channels, size, mean, std, notes=notes)
 
 
-def _size_note(size: tuple[int, int]) -> str:
-    return (
-        f"Took {size[0]}x{size[1]} as the input size, the first usual one at which the model runs; --size overrides it."
-    )
+def _published_input(module: nn.Module, shapes: index.Shapes) -> tuple[Any, Any, Any]:
+    """The size, mean and deviation of a timm or torchvision model."""
+    config = getattr(module, "pretrained_cfg", None)
+    if config:
+        return tuple(config.get("input_size", ())[1:]) or None, config.get("mean"), config.get("std")
+    known = [entry for entry in index.matching(shapes) if entry.library == "torchvision"]
+    if not known:
+        return None, None, None
+    return tuple(known[0].size), *index.agreed_normalisation(known)
 
 
 def per_channel(values: Any, channels: int) -> tuple[float, ...] | None:

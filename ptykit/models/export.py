@@ -7,7 +7,6 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -17,13 +16,14 @@ from ptykit.errors import InputError, first_line
 from ptykit.files import atomic_write
 from ptykit.models.model import evaluating, noise
 from ptykit.models.onnx_file import release, write_anonymous
-from ptykit.models.tracing import branches_on_input, by_dynamo, by_tracing, exported_program
-from ptykit.runtime import Session
+from ptykit.models.tracing import branches_on_input, by_dynamo, by_tracing, exported_program, row_by_row
+from ptykit.runtime import import_onnxruntime
 
 TRACED_BATCH = 2
 """A batch of 1 would let the exporters drop or fix the batch axis."""
 CHECKED_BATCH = 3
 SINGLE_FILE_BYTES = 2_000_000_000
+FATAL_ONLY = 4
 TOLERANCE = 1e-3
 """Relative to the largest score."""
 
@@ -39,12 +39,13 @@ def export_onnx(module: nn.Module, shape: tuple[int, ...], path: Path) -> None:
         draft = Path(folder) / path.name
         faults = []
         # Tracing is several times faster, but would freeze a branch.
-        for exporter in (by_dynamo,) if branches_on_input(module, example[:1]) else (by_tracing, by_dynamo):
+        exporters = [by_dynamo] if branches_on_input(module, example[:1]) else [by_tracing, by_dynamo, row_by_row]
+        for exporter in exporters:
             try:
                 write_anonymous(*exporter(module, example, large), expected.shape[1:], draft)
                 if large:
                     release(weights)
-                _compare(_ask(draft, batch), expected)
+                _check_onnx(draft, batch, expected)
             except OSError:
                 raise
             except Exception as error:
@@ -70,7 +71,7 @@ def save_torch(module: nn.Module, shape: tuple[int, ...], path: Path) -> None:
         except Exception as error:
             raise InputError(f"The model cannot be saved as .pt2: {_cause(error)}") from error
         with atomic_write(path) as stream:
-            torch.export.save(program, stream)  # type: ignore[arg-type]
+            torch.export.save(program, stream)
 
 
 class _Nameless(nn.Module):
@@ -94,7 +95,7 @@ class _Nameless(nn.Module):
 def _forget_origins(program: torch.export.ExportedProgram) -> None:
     program.example_inputs = None
     for graph_module in program.graph_module.modules():
-        for node in graph_module.graph.nodes:  # type: ignore[union-attr]
+        for node in graph_module.graph.nodes:
             node.meta = {key: value for key, value in node.meta.items() if key in ("val", "unbacked_bindings")}
 
 
@@ -110,8 +111,15 @@ def _run(module: nn.Module, batch: Tensor) -> np.ndarray:
     return scores.detach().numpy()
 
 
-def _ask(path: Path, batch: Tensor) -> np.ndarray:
-    return np.stack([reply["output"] for reply in Session(path, device="cpu").ask(batch.numpy()) if reply])
+def _check_onnx(path: Path, batch: Tensor, expected: np.ndarray) -> None:
+    """Not through `Session`, which works around a broken batch axis and would hide it."""
+    onnxruntime = import_onnxruntime()
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = FATAL_ONLY
+    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    for count in (len(batch), 1):
+        (scores,) = session.run(["output"], {"input": batch[:count].numpy()})
+        _compare(scores, expected[:count])
 
 
 def _compare(actual: np.ndarray, expected: np.ndarray) -> None:
@@ -130,7 +138,7 @@ def _cause(error: BaseException) -> str:
 
 
 @contextmanager
-def _silence() -> Iterator[Any]:
+def _silence() -> Iterator[None]:
     disabled = logging.root.manager.disable
     logging.disable()
     try:

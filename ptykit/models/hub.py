@@ -112,7 +112,7 @@ def _from_transformers(source: str | Path, config: dict[str, Any], trust_code: b
         keys = sorted(key for key in report[f"{fault}_keys"] if not key.endswith("num_batches_tracked"))
         if keys:
             raise InputError(
-                f"{source} is not a whole image classifier: {len(keys)} of its weights are {fault}, such as {keys[0]!r}."
+                f"{source} is not a whole image classifier: {len(keys)} weights are {fault}, such as {keys[0]!r}."
             )
     channels = getattr(module.config, "num_channels", 3)
     names = tuple(name for _, name in sorted(module.config.id2label.items()))

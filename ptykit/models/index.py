@@ -56,6 +56,12 @@ def matching(shapes: Shapes) -> list[Architecture]:
     return [entry for entry in architectures() if digests[tuple(entry.heads)] == entry.body]
 
 
+def agreed_normalisation(entries: Iterable[Architecture]) -> tuple[Any, Any]:
+    """The mean and deviation, if all published weights of these architectures use the same."""
+    pairs = {(tuple(mean), tuple(std)) for entry in entries for mean, std in entry.normalisations}
+    return pairs.pop() if len(pairs) == 1 else (None, None)
+
+
 def body_digest(shapes: Shapes, heads: Sequence[str]) -> str:
     names = [name for name in outside(shapes, heads) if not name.endswith(BATCH_COUNTER)]
     return _digest(f"{name}{_any_channels(tuple(shapes[name]))}" for name in names)

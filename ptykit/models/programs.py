@@ -1,6 +1,5 @@
 """TorchScript and .pt2 files, which hold a program as well as weights."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +24,7 @@ def from_program(path: Path, kind: str) -> TorchModel:
             f"{path} was saved for one batch size or in training mode; save it again after model.eval() and with a "
             "dynamic batch, or give its state_dict."
         )
-    return replace(model)
+    return model
 
 
 def _exported(stream: Any) -> tuple[nn.Module, tuple[int, ...] | None]:

@@ -72,14 +72,13 @@ def _from_library(
     if ruled_out:
         evidence = "name" if hinted != listed else "list of layers"
         notes.append(f"Chose {first.name} over {', '.join(ruled_out)}: the {evidence} in the file says so.")
-    pairs = {(tuple(mean), tuple(std)) for c in twin.architectures for mean, std in c.normalisations}
-    mean, std = pairs.pop() if len(pairs) == 1 and channels == 3 else (None, None)
+    mean, std = index.agreed_normalisation(twin.architectures) if channels == 3 else (None, None)
     size = (first.size[0], first.size[1])
     return TorchModel(twin.module, first.name, channels, size, mean, std, notes=(*notes, *reasons, *twin.notes))
 
 
 def _named(arch: str) -> list[Architecture]:
-    named = [entry for entry in index.architectures() if arch in (entry.name, entry.short_name)]
+    named = [entry for entry in index.architectures() if arch.partition(".")[0] in (entry.name, entry.short_name)]
     if not named:
         close = difflib.get_close_matches(arch, {entry.short_name for entry in index.architectures()})
         remedy = f"did you mean {' or '.join(close)}?" if close else "give such a name, or FILE.py:CALLABLE."

@@ -1,4 +1,4 @@
-"""Torch's two ONNX exporters. Each gives a graph and, for a large model, the weights that it left out of it."""
+"""Ways to export a module. Each gives a graph and, for a large model, the weights that it left out of it."""
 
 import io
 from collections.abc import Callable
@@ -62,11 +62,27 @@ def by_dynamo(module: nn.Module, example: Tensor, large: bool) -> Export:
     initializers = program.model.graph.initializers
     weights = {}
     for name in list(initializers) if large else []:
-        tensor = getattr(initializers[name].const_value, "raw", None)
-        if isinstance(tensor, Tensor):
-            weights[name] = tensor
-            del initializers[name]
+        weights[name] = torch.from_numpy(initializers.pop(name).const_value.numpy())
     return program.model_proto, weights
+
+
+def row_by_row(module: nn.Module, example: Tensor, large: bool) -> Export:
+    """Loop over the batch, for code such as `x.view(len(x), -1)` that gives both exporters a fixed batch size."""
+    model, weights = by_tracing(module, example[:1], large)
+    graph, make = model.graph, onnx.helper
+    row, scores = (make.make_value_info(name, onnx.TypeProto()) for name in ("input", "output"))
+    body = make.make_graph(list(graph.node), "row", [row], [scores])
+    del graph.node[:]
+    graph.input[0].name, graph.output[0].name = "loop/input", "loop/output"
+    graph.node.extend(
+        [
+            make.make_node("Constant", [], ["loop/axis"], value_ints=[1]),
+            make.make_node("Unsqueeze", ["loop/input", "loop/axis"], ["loop/rows"]),
+            make.make_node("Scan", ["loop/rows"], ["loop/scores"], body=body, num_scan_inputs=1),
+            make.make_node("Squeeze", ["loop/scores", "loop/axis"], ["loop/output"]),
+        ]
+    )
+    return model, weights
 
 
 def exported_program(module: nn.Module, example: Tensor) -> torch.export.ExportedProgram:
@@ -76,8 +92,12 @@ def exported_program(module: nn.Module, example: Tensor) -> torch.export.Exporte
 def branches_on_input(module: nn.Module, example: Tensor) -> bool:
     """Whether Python code reads values that depend on the input, which a trace would turn into constants."""
     example = example.clone()
-    with _InputReads(example) as watcher:
-        module(example)
+    try:
+        with _InputReads(example) as watcher:
+            module(example)
+    except RuntimeError:
+        # torch.cond cannot be watched, and is a branch.
+        return True
     return watcher.seen
 
 
