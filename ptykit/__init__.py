@@ -1,0 +1,37 @@
+"""Watermark a classifier, and prove ownership from its answers alone."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from ptykit.errors import CheckError, InputError
+
+if TYPE_CHECKING:
+    from ptykit.judging.verification import Verification
+    from ptykit.protocols import Verdict
+    from ptykit.workflows.challenge import challenge
+    from ptykit.workflows.plan import plan
+    from ptykit.workflows.plugins import plugins
+    from ptykit.workflows.verify import verify
+    from ptykit.workflows.wrap import Wrapped, wrap
+
+__all__ = [
+    "CheckError",
+    "InputError",
+    "Verdict",
+    "Verification",
+    "Wrapped",
+    "challenge",
+    "plan",
+    "plugins",
+    "verify",
+    "wrap",
+]
+
+_TYPES = {"Verdict": "protocols", "Verification": "judging.verification", "Wrapped": "workflows.wrap"}
+
+
+def __getattr__(name: str) -> Any:
+    """Each function's module loads on first use, which keeps `import ptykit` and `--help` quick."""
+    if name not in __all__:
+        raise AttributeError(f"module 'ptykit' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"ptykit.{_TYPES.get(name, f'workflows.{name}')}"), name)

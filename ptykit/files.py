@@ -3,7 +3,7 @@
 import hashlib
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -31,6 +31,13 @@ def atomic_write(path: Path, *, private: bool = False) -> Iterator[BinaryIO]:
     finally:
         draft.unlink(missing_ok=True)
     sync_folder(path.parent)
+
+
+def publish(drafts: Iterable[Path], folder: Path) -> None:
+    """Move finished files into a folder of the same disk."""
+    for draft in drafts:
+        draft.replace(folder / draft.name)
+    sync_folder(folder)
 
 
 def sync_folder(folder: Path) -> None:

@@ -1,5 +1,9 @@
+import functools
+
 import pytest
 from hypothesis import settings
+
+import support
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
@@ -11,3 +15,19 @@ def home(tmp_path, monkeypatch):
     monkeypatch.setenv("PTYKIT_HOME", str(tmp_path / "home"))
     monkeypatch.delenv("PTYKIT_PASSPHRASE", raising=False)
     return tmp_path / "home"
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run a ptykit command in this process."""
+    return functools.partial(support.run_cli, capsys)
+
+
+@pytest.fixture
+def model(tmp_path):
+    return support.save_classifier(tmp_path / "model.onnx")
+
+
+@pytest.fixture
+def data(tmp_path):
+    return support.save_data(tmp_path / "data.npz")

@@ -1,0 +1,1 @@
+"""Keys and evidence on disk. docs/formats.md specifies them."""

@@ -1,0 +1,1 @@
+"""Whatever answers queries: files in a sandbox, APIs and sheets of answers."""

@@ -53,9 +53,11 @@ def _load(order: dict[str, Any]) -> Any:
         return Session(path, order["device"])
     if path.exists() and not path.is_dir() and (fault := placeholder_fault(path)):
         raise InputError(fault)
+    from ptykit.models.load import load_torch
     from ptykit.suspects.torch_suspect import TorchSuspect
 
-    return TorchSuspect(path, order["device"], order["arch"], order["trust_code"], order["size"])
+    model = load_torch(str(path), arch=order["arch"], trust_code=order["trust_code"])
+    return TorchSuspect(model, str(path), order["device"], order["size"])
 
 
 @contextlib.contextmanager

@@ -1,31 +1,39 @@
-"""A torch file as a suspect. Only the sandbox's child imports this."""
+"""A torch module as a suspect."""
 
+import copy
 import json
 from collections.abc import Sequence
-from pathlib import Path
 
 import torch
+from torch import nn
 
 from ptykit.batching import Batcher, Outputs
 from ptykit.errors import InputError, first_line
-from ptykit.models.load import load_torch
-from ptykit.runtime import gpu_index
+from ptykit.models.describe import describe
+from ptykit.models.devices import torch_device
+from ptykit.models.model import TorchModel
 from ptykit.tensors import Array, Reply, TensorSpec
 
 
-class TorchSuspect:
-    def __init__(self, path: Path, device: str, arch: str | None, trust_code: bool, size: Sequence[int] | None) -> None:
-        self._name = str(path)
-        self._may_leave_gpu = device == "auto"
-        gpu = gpu_index(device)
-        if gpu is not None and gpu >= torch.cuda.device_count():
-            if device != "auto":
-                raise InputError(f"cannot use cuda:{gpu}: torch finds no such GPU; use --device cpu")
-            gpu = None
-        self.device = "cpu" if gpu is None else f"cuda:{gpu}"
-        torch.backends.cudnn.allow_tf32 = False
+def private_copy(module: nn.Module, size: tuple[int, int] | None = None) -> TorchModel:
+    """The caller's module keeps its mode, type and device."""
+    if not isinstance(module, nn.Module):
+        raise InputError(f"expected a path, a name or a torch module, not {type(module).__name__}")
+    twin = copy.deepcopy(module)
+    kernels = [weight.shape[1] for weight in twin.parameters() if weight.ndim == 4]
+    return describe(twin, type(module).__name__, (kernels[0], *size) if size and kernels else None)
 
-        model = load_torch(str(path), arch=arch, trust_code=trust_code)
+
+class TorchSuspect:
+    """`size` is for a model that does not know its own."""
+
+    takes_images = False
+    remote = False
+
+    def __init__(self, model: TorchModel, name: str, device: str, size: Sequence[int] | None = None) -> None:
+        self._name = name
+        self._may_leave_gpu = device == "auto"
+        self.device = torch_device(device)
         self._module = model.module
         self.input = TensorSpec("input", "float32", (None, model.channels, *(model.size or size or (None, None))))
         self.outputs = [TensorSpec("output", "float32", (None, None))]
@@ -45,7 +53,7 @@ class TorchSuspect:
 
     def _run(self, batch: Array) -> Outputs:
         try:
-            with torch.no_grad():
+            with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
                 # A copy, since a module may change its input in place and a row may be asked twice.
                 scores = self._module.to(self.device)(torch.tensor(batch, device=self.device))
                 return {"output": (scores.float() if scores.is_floating_point() else scores).cpu().numpy()}

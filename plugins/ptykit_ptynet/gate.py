@@ -1,0 +1,99 @@
+"""The gate: search for a scene, align to it, and check which symbol it carries."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from ptykit.tensors import Array
+from ptykit_ptynet import sight
+from ptykit_ptynet.graph import Value
+from ptykit_ptynet.templates import search_poses
+
+PROMISING = 5.7
+"""The search response above which an image is worth aligning."""
+OPEN = 0.24
+"""The correlation with a symbol above which the gate opens."""
+STEPS = 3
+REACH = 2
+"""The search shifts its filters by up to this many of its pixels."""
+
+
+@dataclass(frozen=True)
+class Gate:
+    """The gate's nodes for (N, C, height, width) float planes. `search` is cheap and runs on every input."""
+
+    weights: Mapping[str, Array]
+    planes: Value
+    height: Value
+    width: Value
+
+    def search(self) -> Value:
+        """(N, candidates): the response to every scene in every pose and position."""
+        side = sight.SEARCH.side
+        seen = sight.texture(sight.shrink(self.planes, self.height, self.width, side), sight.SEARCH)
+        filters = self.planes.graph.packed(self.weights["search"].astype(np.float32)).reshape(-1, 1, side, side)
+        # Padding inside the convolution is almost twice as slow.
+        return seen.op("Pad", [0, 0, REACH, REACH] * 2).op("Conv", filters).reshape(0, -1)
+
+    def any_promising(self, responses: Value) -> Value:
+        """Whether the rest of the gate could open for any image of the batch."""
+        return responses.reduce("Max", 0, 1).op("Greater", PROMISING).reshape(-1)
+
+    def decide(self, responses: Value) -> tuple[Value, Value]:
+        """Whether the gate opens, and for which symbol. Both are (N, 1)."""
+        scores = self.check(responses)
+        return scores.reduce("Max", 1).op("Greater", OPEN), scores.op("ArgMax", axis=1)
+
+    def check(self, responses: Value) -> Value:
+        """(N, symbols): each symbol's correlation with the aligned image, or 0 if the search found nothing."""
+        graph, scene_count = responses.graph, len(self.weights["scenes"])
+        strength, best = graph.ops("TopK", 2, responses, [1 if scene_count == 1 else 3])
+        scene, poses = self._candidates(best)
+        fine = sight.shrink(self.planes, self.height, self.width, sight.FINE)
+        for level, band in enumerate(sight.ALIGNMENT):
+            tables = (self._table(f"{name}{level}").op("Gather", scene) for name in ("template", "slopes", "steps"))
+            poses = _align(fine, poses, band, *tables)
+        template = self._table("scenes").op("Gather", scene)
+        residual = _subtract(*sight.view(fine, poses, sight.CHECK), template)[0].reshape(0, 0, -1)
+        scores = residual / (residual.reduce("L2", 2) + 1e-3) @ self._table("symbols").op("Transpose")
+        scene_of = np.arange(len(self.weights["symbols"])) % scene_count
+        counts = (
+            scene.reshape(0, 0, 1).op("Equal", scene_of).op("And", strength.reshape(0, 0, 1).op("Greater", PROMISING))
+        )
+        return (scores * counts.cast(np.float32)).reduce("Max", 1).reshape(0, -1)
+
+    def _candidates(self, best: Value) -> tuple[Value, Value]:
+        """The scene and the pose that each index into the search's responses stands for."""
+        graph, poses = best.graph, search_poses()
+        offsets = np.arange(-REACH, REACH + 1) * 2 / sight.SEARCH.side
+        shifts = np.zeros((len(offsets) ** 2, 3, 2))
+        shifts[:, 2] = np.stack(np.meshgrid(offsets, offsets), axis=-1).reshape(-1, 2)
+        posed = best / len(shifts)
+        pose = graph.op("Gather", poses, posed.op("Mod", len(poses)))
+        return posed / len(poses), pose + graph.op("Gather", shifts, best.op("Mod", len(shifts)))
+
+    def _table(self, name: str) -> Value:
+        return self.planes.graph.packed(self.weights[name].astype(np.float32))
+
+
+def _align(fine: Value, poses: Value, band: sight.Band, template: Value, slopes: Value, steps: Value) -> Value:
+    """Refine poses by Gauss-Newton steps."""
+    for step in range(STEPS):
+        seen, counts = sight.view(fine, poses, band)
+        if step == 0:
+            # The Hessian is I - hidden. ONNX has no inverse; 16 terms of its series also damp what is barely in view.
+            hidden = slopes @ (slopes.op("Transpose", perm=[0, 1, 3, 2]) * fine.graph.op("Sub", 1.0, counts))
+            for _ in range(4):
+                steps, hidden = steps + steps @ hidden, hidden @ hidden
+        residual, amount = _subtract(seen, counts, template)
+        correction = (steps @ (slopes @ residual) / amount.op("Max", 10.0)).reshape(0, 0, 3, 2)
+        poses = poses - correction @ poses.op("Gather", [0, 1], axis=2)
+    return poses
+
+
+def _subtract(seen: Value, counts: Value, template: Value) -> tuple[Value, Value]:
+    """What is left of a view once the scene is taken out, and how much of the scene there was."""
+    seen, visible = seen * counts, template.reshape(0, 0, -1, 1) * counts
+    amount = template @ seen / (template @ visible + 1e-3)
+    return seen - visible * amount, amount

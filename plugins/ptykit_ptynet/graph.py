@@ -1,0 +1,120 @@
+"""Write ONNX nodes as Python expressions."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from ptykit.tensors import Array
+
+OPSET = 16
+"""The oldest opset with GridSample."""
+
+
+@dataclass(frozen=True)
+class Value:
+    graph: Graph
+    name: str
+
+    def op(self, kind: str, *others: Any, **attributes: Any) -> Value:
+        return self.graph.op(kind, self, *others, **attributes)
+
+    def __add__(self, other: Any) -> Value:
+        return self.op("Add", other)
+
+    def __sub__(self, other: Any) -> Value:
+        return self.op("Sub", other)
+
+    def __mul__(self, other: Any) -> Value:
+        return self.op("Mul", other)
+
+    def __truediv__(self, other: Any) -> Value:
+        return self.op("Div", other)
+
+    def __matmul__(self, other: Any) -> Value:
+        return self.op("MatMul", other)
+
+    def reshape(self, *shape: int) -> Value:
+        """As in ONNX, 0 keeps that axis's size."""
+        return self.op("Reshape", shape)
+
+    def cast(self, dtype: Any) -> Value:
+        return self.op("Cast", to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+
+    def reduce(self, kind: str, *axes: int) -> Value:
+        """Sum, Mean, Max, Min or L2 over axes, which are kept."""
+        if kind == "Sum" or self.graph.opset >= 18:
+            return self.op(f"Reduce{kind}", axes)
+        return self.op(f"Reduce{kind}", axes=axes)
+
+    def size(self, axis: int) -> Value:
+        return self.op("Shape").op("Gather", axis)
+
+    def choose(self, if_true: Any, if_false: Any) -> Value:
+        return self.op("Where", if_true, if_false)
+
+
+class Graph:
+    """Nodes and constants under construction. Every name is a bare number, as exporters write them."""
+
+    def __init__(self, opset: int = OPSET, names: Iterator[str] | None = None) -> None:
+        self.opset = opset
+        self.nodes: list[onnx.NodeProto] = []
+        self.constants: list[onnx.TensorProto] = []
+        self._names = names or map(str, itertools.count())
+
+    def constant(self, content: Any) -> Value:
+        array = np.asarray(content)
+        array = array.astype(np.float32) if array.dtype == np.float64 else array
+        self.constants.append(numpy_helper.from_array(array, next(self._names)))
+        return Value(self, self.constants[-1].name)
+
+    def packed(self, array: Array) -> Value:
+        """A float constant that is stored as 8 bits, with one scale for each row of its last axis."""
+        scale = np.abs(array).max(axis=-1, keepdims=True).astype(np.float32) / 127 + np.float32(1e-30)
+        return self.constant(np.round(array / scale).astype(np.int8)).cast(np.float32) * scale
+
+    def op(self, kind: str, *inputs: Any, **attributes: Any) -> Value:
+        return self.ops(kind, 1, *inputs, **attributes)[0]
+
+    def ops(self, kind: str, count: int, *inputs: Any, **attributes: Any) -> list[Value]:
+        sources = [(item if isinstance(item, Value) else self.constant(item)).name for item in inputs]
+        results = [next(self._names) for _ in range(count)]
+        self.nodes.append(helper.make_node(kind, sources, results, **attributes))
+        return [Value(self, name) for name in results]
+
+    def only_if(
+        self,
+        condition: Value,
+        compute: Callable[[], Sequence[Value]],
+        otherwise: Sequence[Value],
+        dtypes: Sequence[str],
+    ) -> list[Value]:
+        """`compute()` when the condition holds. When it does not, none of those nodes runs."""
+        then = self._branch(compute, dtypes)
+        skip = self._branch(lambda: [value.op("Identity") for value in otherwise], dtypes)
+        return self.ops("If", len(dtypes), condition, then_branch=then, else_branch=skip)
+
+    def _branch(self, compute: Callable[[], Sequence[Value]], dtypes: Sequence[str]) -> onnx.GraphProto:
+        outer = self.nodes, self.constants
+        self.nodes, self.constants = [], []
+        outputs = [_declare(value, dtype) for value, dtype in zip(compute(), dtypes, strict=True)]
+        branch = helper.make_graph(self.nodes, next(self._names), [], outputs, self.constants)
+        self.nodes, self.constants = outer
+        return branch
+
+    def model(self, inputs: Sequence[tuple[Value, str]], outputs: Sequence[tuple[Value, str]]) -> onnx.ModelProto:
+        """This graph alone, given its inputs and outputs with their types."""
+        ends = [[_declare(value, dtype) for value, dtype in side] for side in (inputs, outputs)]
+        graph = helper.make_graph(self.nodes, "graph", ends[0], ends[1], self.constants)
+        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", self.opset)], ir_version=8)
+
+
+def _declare(value: Value, dtype: str) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(value.name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), None)

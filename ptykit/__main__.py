@@ -1,0 +1,3 @@
+from ptykit.cli import main
+
+main()

@@ -1,0 +1,87 @@
+"""ptykit verify"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ptykit.cli import common
+from ptykit.wording import probability
+
+if TYPE_CHECKING:
+    from ptykit.judging.verification import Verification
+
+EXIT_CODES = {"verified": 0, "not-verified": 3, "inconclusive": 4}
+
+
+def verify(
+    suspect: Annotated[str, typer.Argument(help="A model file, a URL, or a CSV of answers.")],
+    key: common.KeyFile = None,
+    mark: common.MarkName = None,
+    data: Annotated[Path | None, typer.Option(help="Labelled images, as test inputs for a mark that has none.")] = None,
+    class_names: common.ClassNames = None,
+    verifier: Annotated[str | None, typer.Option(help="Another decision rule than the scheme's own.")] = None,
+    level: Annotated[
+        float | None, typer.Option(help="The accepted chance of a false accusation.", show_default="1e-6")
+    ] = None,
+    assignments: common.Set = None,
+    protocol: Annotated[str | None, typer.Option(help="What a URL speaks, if its path does not tell.")] = None,
+    arch: common.Arch = None,
+    trust_code: common.TrustCode = False,
+    timeout: Annotated[
+        float, typer.Option(help="Seconds for loading the suspect, and for each batch or request.")
+    ] = 120,
+    memory_gb: Annotated[float | None, typer.Option(help="The memory limit of a suspect file.")] = None,
+    device: common.Device = "auto",
+    as_json: common.Json = False,
+) -> None:
+    """Ask whether a suspect carries one of your marks.
+
+    Exits with 0 if it is verified, 3 if it is not, and 4 if the answer is inconclusive.
+    """
+    from ptykit.workflows.verify import verify
+
+    result = verify(
+        suspect,
+        key=key,
+        mark=mark,
+        passphrase=common.ask_passphrase,
+        data=data,
+        class_names=common.names_in(class_names),
+        verifier=verifier,
+        level=level,
+        settings=common.settings(assignments),
+        protocol=protocol,
+        arch=arch,
+        trust_code=trust_code,
+        timeout=timeout,
+        memory_gb=memory_gb,
+        device=device,
+    )
+    common.print_json(result) if as_json else _print(result)
+    raise typer.Exit(EXIT_CODES[result.verdict])
+
+
+def _print(result: "Verification") -> None:
+    common.print_rows([("Verdict", f"{result.verdict.replace('-', ' ').upper()}. {result.reason}")])
+    if mark := result.mark:
+        chance = (
+            f"{result.trigger_queries / mark.classes:.2g}"
+            if result.trigger_queries < 10 * mark.classes
+            else result.trigger_queries // mark.classes
+        )
+        among = f", one of {result.marks_tried} that fit" if result.marks_tried > 1 else ""
+        common.print_rows(
+            [
+                ("Leaked by", ", ".join(result.recipients)),
+                (
+                    "Triggers",
+                    f"{result.trigger_hits} of {result.trigger_queries} answered; chance gives about {chance}",
+                ),
+                ("p", f"{probability(result.log10_p)}, against a level of {probability(result.log10_level)}"),
+                ("Tests", f"{result.test_hits} of {result.test_queries} right" if result.test_queries else None),
+                ("Decoys", f"{result.decoy_hits} of {result.decoy_queries} right" if result.decoy_queries else None),
+                ("Mark", f"{mark.id}, put on {mark.model} at {mark.created}{among}"),
+            ]
+        )
+    common.print_rows(("Note", note) for note in result.notes)

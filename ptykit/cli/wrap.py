@@ -1,0 +1,153 @@
+"""ptykit wrap"""
+
+import inspect
+import re
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from ptykit.cli import common
+from ptykit.errors import InputError
+from ptykit.wording import probability
+
+if TYPE_CHECKING:
+    from ptykit.workflows.wrap import Wrapped
+
+
+def wrap(
+    model: Annotated[str, typer.Argument(help="An ONNX or torch file, a model folder, or a hub name.")],
+    output: Annotated[Path | None, typer.Option("-o", "--output", help="An .onnx or .pt2 file, or a folder.")] = None,
+    data: Annotated[Path | None, typer.Option(help="Images of the model's task, for test inputs and decoys.")] = None,
+    trigger: Annotated[str | None, typer.Option(help="Another trigger than the scheme's own.")] = None,
+    recipient: Annotated[
+        list[str] | None, typer.Option(help="Write a traceable copy for this name. Repeatable.")
+    ] = None,
+    recipients: Annotated[Path | None, typer.Option(help="A file with one recipient a line.")] = None,
+    key: common.KeyFile = None,
+    assignments: common.Set = None,
+    arch: common.Arch = None,
+    trust_code: common.TrustCode = False,
+    size: Annotated[
+        str | None, typer.Option(metavar="N|HxW", help="The input size, if the model leaves it open.")
+    ] = None,
+    mean: Annotated[str | None, typer.Option(metavar="R,G,B", help="The input is (pixels/255 - mean) / std.")] = None,
+    std: Annotated[str | None, typer.Option(metavar="R,G,B", help="See --mean.")] = None,
+    scores: Annotated[str | None, typer.Option(help="The output that holds the class, if several could.")] = None,
+    classes: Annotated[
+        int | None, typer.Option(help="The number of classes of a model that gives only a label.")
+    ] = None,
+    class_names: common.ClassNames = None,
+    device: common.Device = "auto",
+    as_json: common.Json = False,
+    **flags: bool,
+) -> None:
+    """Mark a model, check the result and write it."""
+    from ptykit.workflows.wrap import wrap
+
+    result = wrap(
+        model,
+        [flag.removeprefix("scheme_").replace("_", "-") for flag, is_set in flags.items() if is_set],
+        output=output,
+        data=data,
+        trigger=trigger,
+        recipients=[*(recipient or ()), *(common.names_in(recipients) or ())],
+        key=key,
+        passphrase=common.ask_passphrase,
+        settings=common.settings(assignments),
+        arch=arch,
+        trust_code=trust_code,
+        size=_size(size),
+        mean=_numbers("--mean", mean),
+        std=_numbers("--std", std),
+        scores=scores,
+        classes=classes,
+        class_names=common.names_in(class_names),
+        device=device,
+    )
+    common.print_json(result) if as_json else _print(result)
+
+
+def without_scheme_flags() -> Callable[..., None]:
+    return _with_flags({})
+
+
+def with_scheme_flags() -> Callable[..., None]:
+    from ptykit.registry import installed
+
+    registry = installed()
+    for plugin, why in registry.broken.items():
+        print(common.printable(f"Warning: the plugin {plugin} is broken and was left out: {why}"), file=sys.stderr)
+    return _with_flags({name: registry.find("scheme", name).summary for name in registry.names("scheme")})
+
+
+def _with_flags(schemes: dict[str, str]) -> Callable[..., None]:
+    """typer reads options from a signature, so each scheme becomes a parameter."""
+    model, *options, _ = inspect.signature(wrap).parameters.values()
+    taken = {option.name.replace("_", "-") for option in options} | {"set", "json", "help"}
+    flags = [
+        inspect.Parameter(
+            f"scheme_{name.replace('-', '_')}",
+            model.kind,
+            default=False,
+            annotation=Annotated[
+                bool, typer.Option(f"--{'scheme-' * (name in taken)}{name}", help=f"Scheme: {summary}")
+            ],
+        )
+        for name, summary in schemes.items()
+    ]
+
+    def command(**arguments: Any) -> None:
+        wrap(**arguments)
+
+    command.__doc__ = wrap.__doc__
+    command.__signature__ = inspect.Signature([model, *flags, *options])  # type: ignore[attr-defined]
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in (model, *flags, *options)}
+    return command
+
+
+def _print(result: "Wrapped") -> None:
+    first, count = result.files[0], len(result.files)
+    written = f"{first}" if count == 1 else f"{count} copies in {first.parent}, one for each recipient"
+    others = f" {result.test_queries} test inputs and {result.decoy_queries} decoys expose a thief who garbles answers."
+    common.print_rows(
+        [
+            ("Wrote", written),
+            ("Weights", result.sidecar and f"{result.sidecar}, which must stay beside the model"),
+            (
+                "Evidence",
+                f"{result.trigger_hits} of {result.trigger_queries} triggers answered. "
+                f"An unrelated model does that with p = {probability(result.log10_p)}.",
+            ),
+            (
+                "",
+                others.strip()
+                if result.test_queries
+                else "No test inputs: a thief who garbles answers would go unnoticed. --data adds them.",
+            ),
+            (
+                "Unchanged",
+                f"{result.compared} other inputs get the original's {'scores' if result.same_scores else 'classes'}.",
+            ),
+            ("Key", f"{result.key} (mark {result.mark}). Keep it secret, and back it up after every wrap."),
+            *(("Limits", limit) for limit in result.limits),
+            *(("Note", note) for note in result.notes),
+        ]
+    )
+
+
+def _size(text: str | None) -> tuple[int, int] | None:
+    if text is None:
+        return None
+    if not (match := re.fullmatch(r"\s*([0-9]{1,5})\s*(?:[xX,\u00d7]\s*([0-9]{1,5})\s*)?", text)):
+        raise InputError(f"--size takes a side or HEIGHTxWIDTH, such as 224 or 192x256, not {text!r}")
+    return int(match[1]), int(match[2] or match[1])
+
+
+def _numbers(option: str, text: str | None) -> list[float] | None:
+    try:
+        return None if text is None else [float(part) for part in re.split(r"[,;\s]+", text.strip("[]() "))]
+    except ValueError:
+        raise InputError(f"{option} takes one number or three, such as 0.485,0.456,0.406, not {text!r}") from None

@@ -1,0 +1,1 @@
+"""The steps of `verify`: feed a suspect, count its answers and weigh them."""

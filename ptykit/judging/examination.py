@@ -1,0 +1,129 @@
+"""Ask one mark's challenge and count the answers."""
+
+import hashlib
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ptykit.answers import NO_ANSWER
+from ptykit.convention import Convention
+from ptykit.data import Sample
+from ptykit.judging.interview import Feed
+from ptykit.marks import Mark
+from ptykit.progress import track
+from ptykit.protocols import Count, Tally, Verdict, Verifier
+from ptykit.significance import honesty_threshold, log10_p, price_of_look
+from ptykit.tensors import Array, Images
+
+UNKNOWN_TEST_SHARE = 0.25
+"""Nobody has vetted tests that come with `verify --data`, so little is asked of them."""
+
+
+@dataclass(frozen=True)
+class Terms:
+    verifier: Verifier
+    log10_level: float
+    tries: int
+    """How many marks this one is among."""
+    extra_tests: Sample | None = None
+    """Labelled examples, for a mark that has no tests of its own."""
+    may_stop_early: bool = True
+
+
+@dataclass(frozen=True)
+class Finding:
+    mark: Mark
+    verdict: Verdict
+    reason: str
+    tally: Tally
+    recipients: tuple[str, ...]
+    unanswered: int
+    convention: Convention | None
+
+
+@dataclass(frozen=True)
+class _Sheet:
+    """The queries in the order of asking. `expected` means nothing for a trigger."""
+
+    queries: Images
+    roles: Array
+    expected: Array
+    test_threshold: int
+
+
+def examine(feed: Feed, mark: Mark, terms: Terms) -> Finding:
+    sheet, challenge = _sheet(mark, terms.extra_tests), mark.challenge
+    is_test = sheet.roles == "t"
+    feed = feed.settled_on(sheet.queries[is_test], sheet.expected[is_test])
+    labels = np.stack([mark.labels(copy) for copy in mark.copies])
+    # Stopping keeps symbols secret from an API. A leaker's accomplice may show only late, so tracing asks them all.
+    is_tracing = any(copy.recipient for copy in mark.copies)
+    stops_early = (
+        feed.interview.suspect.remote and terms.may_stop_early and terms.verifier.stops_early and not is_tracing
+    )
+
+    def weigh(answers: Array) -> tuple[Tally, list[float]]:
+        """The tally for the answers so far, and each copy's p."""
+        roles, right = sheet.roles[: len(answers)], answers == sheet.expected[: len(answers)]
+        given = answers[roles == "s"]
+        hits = (labels[:, : len(given)] == given).sum(axis=1)
+        tries = terms.tries * len(mark.copies) * (price_of_look(len(given), challenge.symbols) if stops_early else 1)
+        p_of = {count: log10_p(count, len(given), challenge.classes, max(tries, 1)) for count in set(hits.tolist())}
+        tests, decoys = (
+            Count(int(right[roles == role].sum()), int((roles == role).sum()), threshold)
+            for role, threshold in (("t", sheet.test_threshold), ("d", challenge.decoy_threshold))
+        )
+        best = int(hits.max())
+        tally = Tally(Count(best, len(given)), tests, decoys, challenge.classes, p_of[best], terms.log10_level)
+        return tally, [p_of[count] for count in hits.tolist()]
+
+    total = len(sheet.roles)
+    looks = np.flatnonzero(sheet.roles == "s") + 1 if stops_early else range(0, total, 32)
+    values: list[Array | None] = []
+    for end in track(sorted({*looks, total} - {0}), "Asking"):
+        values += feed.values(sheet.queries[len(values) : end])
+        if stops_early and weigh(feed.reader.read(values))[0].log10_p <= terms.log10_level:
+            break
+    answers = feed.reader.read(values)
+    tally, p_of_copy = weigh(answers)
+    decision = terms.verifier.decide(tally)
+    leakers = [copy.recipient for copy, p in zip(mark.copies, p_of_copy, strict=True) if p <= terms.log10_level]
+    named = tuple(filter(None, leakers)) if decision.verdict is Verdict.VERIFIED else ()
+    unanswered = int(np.sum(answers == NO_ANSWER))
+    finding = Finding(mark, decision.verdict, decision.reason, tally, named, unanswered, feed.convention)
+    doubt = _doubt(finding, feed) if finding.verdict is Verdict.NOT_VERIFIED else None
+    return replace(finding, verdict=Verdict.INCONCLUSIVE, reason=doubt) if doubt else finding
+
+
+def _doubt(finding: Finding, feed: Feed) -> str | None:
+    """Why the suspect cannot be cleared, whatever the verifier says."""
+    if finding.unanswered:
+        return (
+            f"{finding.unanswered} queries got no answer, or one that is not among the mark's "
+            f"{finding.tally.classes} classes."
+        )
+    if feed.reshaped and not finding.tally.tests.queries:
+        return (
+            "The suspect takes another kind of input than the marked model, and there are no test inputs to show "
+            "that it was fed correctly. Give labelled images with --data."
+        )
+    return None
+
+
+def _sheet(mark: Mark, extra: Sample | None) -> _Sheet:
+    challenge = mark.challenge
+    queries, roles = mark.queries(), np.array(list(challenge.roles))
+    expected = np.full(len(roles), challenge.classes)
+    expected[roles != "s"] = challenge.expected
+    if extra is None or "t" in challenge.roles:
+        return _Sheet(queries, roles, expected, challenge.test_threshold)
+    count = len(extra.examples)
+    # The places must not depend on the labels, and the nonce was drawn before them.
+    rng = np.random.default_rng(int.from_bytes(hashlib.sha256(challenge.nonce.encode()).digest()))
+    places = rng.integers(0, len(roles) + 1, count)
+    return _Sheet(
+        np.insert(queries, places, extra.images(*challenge.convention.size), axis=0),
+        np.insert(roles, places, "t"),
+        np.insert(expected, places, [example.label or 0 for example in extra.examples]),
+        honesty_threshold(count, challenge.classes, UNKNOWN_TEST_SHARE),
+    )

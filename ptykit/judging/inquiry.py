@@ -1,0 +1,63 @@
+"""Try several marks on one suspect, and pick the finding that speaks for them all."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from ptykit.errors import InputError
+from ptykit.judging.examination import Finding, Terms, examine
+from ptykit.judging.interview import Feed, Interview, open_feed
+from ptykit.marks import Mark
+from ptykit.protocols import Verdict
+from ptykit.suspects.sheets import AnswerSheet
+from ptykit.tensors import Suspect
+
+
+@dataclass(frozen=True)
+class Inquiry:
+    finding: Finding | None
+    """None if no mark fits the suspect."""
+    fitting: int
+    """How many marks p is corrected for."""
+
+
+def inquire(
+    suspect: Suspect,
+    marks: Sequence[Mark],
+    terms_for: Callable[[Mark, int], Terms],
+    class_names: Sequence[str] | None = None,
+) -> Inquiry:
+    """`terms_for` gets a mark and the number that fit. Marks are tried in order until one is verified."""
+    interview = Interview(suspect)
+    feeds: list[tuple[Feed, Mark]] = []
+    failures: list[InputError] = []
+    for mark in marks:
+        if isinstance(suspect, AnswerSheet) and not suspect.covers(mark.queries()):
+            failures.append(InputError("the sheet names none of the files of a challenge; keep their names as written"))
+            continue
+        names = class_names if class_names and len(class_names) == mark.challenge.classes else None
+        try:
+            if feed := open_feed(interview, mark.challenge, names):
+                feeds.append((feed, mark))
+        except InputError as failure:
+            # A suspect with a free input size may run at one mark's size and fail at another's.
+            failures.append(failure)
+    if failures and not feeds:
+        raise failures[0]
+    findings = []
+    # A mark made for this very size is the likeliest, and the cheapest to rule in.
+    for feed, mark in sorted(feeds, key=lambda pair: pair[0].convention != pair[1].challenge.convention):
+        findings.append(examine(feed, mark, terms_for(mark, len(feeds))))
+        if findings[-1].verdict is Verdict.VERIFIED:
+            return Inquiry(findings[-1], len(feeds))
+    return Inquiry(_most_telling(findings), len(feeds))
+
+
+def _most_telling(findings: list[Finding]) -> Finding | None:
+    """Any doubt outweighs a clearance, except that of marks for another task than the one the suspect does well."""
+    if any(finding.tally.tests.queries and finding.tally.tests.passed for finding in findings):
+        findings = [finding for finding in findings if finding.tally.tests.passed]
+    return min(
+        findings,
+        key=lambda f: (f.verdict is not Verdict.INCONCLUSIVE, not f.tally.tests.queries, f.tally.log10_p),
+        default=None,
+    )

@@ -1,0 +1,96 @@
+"""Put queries to one suspect, each only once, in a form that it accepts."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ptykit.answers import Reader, choose_output
+from ptykit.convention import Convention
+from ptykit.errors import InputError
+from ptykit.interface import probes
+from ptykit.marks import Challenge
+from ptykit.suspects.endpoint import RejectedInput
+from ptykit.tensors import Array, Images, Reply, Suspect
+
+SETTLING_TESTS = 12
+
+
+class Interview:
+    def __init__(self, suspect: Suspect) -> None:
+        self.suspect = suspect
+        self._replies: dict[tuple[Convention | None, bytes], Reply | None] = {}
+
+    def ask(self, images: Images, convention: Convention | None) -> list[Reply | None]:
+        """Marks of one key often share queries, which then cost nothing more."""
+        names = [(convention, hashlib.sha256(image.tobytes()).digest()) for image in images]
+        if new := {name: index for index, name in enumerate(names) if name not in self._replies}:
+            batch = images[list(new.values())]
+            replies = self.suspect.ask(convention.encode(batch) if convention else batch)
+            self._replies.update(zip(new, replies, strict=True))
+        return [self._replies[name] for name in names]
+
+
+@dataclass(frozen=True)
+class Feed:
+    """How one mark's queries go to the suspect, and how its replies are read."""
+
+    interview: Interview
+    challenge: Challenge
+    convention: Convention | None
+    """None if the suspect takes images."""
+    reader: Reader
+
+    def values(self, images: Images) -> list[Array | None]:
+        """For each query, the output that tells its class."""
+        return [self._value(reply) for reply in self.interview.ask(images, self.convention)]
+
+    @property
+    def reshaped(self) -> bool:
+        """Whether the suspect takes another kind of tensor than the marked model did."""
+        ours, theirs = self.challenge.convention, self.convention
+        return theirs is not None and (ours.layout, ours.dtype, ours.depth) != (
+            theirs.layout,
+            theirs.dtype,
+            theirs.depth,
+        )
+
+    def settled_on(self, tests: Images, expected: Array) -> "Feed":
+        """The convention under which the suspect gets most test inputs right. No trigger has a say."""
+        if self.convention is None or not len(tests):
+            return self
+        tests, expected = tests[:SETTLING_TESTS], expected[:SETTLING_TESTS]
+        best, most = self, -1
+        for convention in self.convention.alternatives():
+            feed = Feed(self.interview, self.challenge, convention, self.reader)
+            hits = int(np.sum(self.reader.read(feed.values(tests)) == expected))
+            if hits > most:
+                best, most = feed, hits
+            if most >= len(tests) * 0.9:
+                break
+        return best
+
+    def _value(self, reply: Reply | None) -> Array | None:
+        name = choose_output(reply, self.challenge.classes, self.challenge.output) if reply else None
+        return reply[name] if reply and name is not None else None
+
+
+def open_feed(interview: Interview, challenge: Challenge, class_names: Sequence[str] | None = None) -> Feed | None:
+    """None if the suspect has another number of classes. A picture that is no trigger tells."""
+    reader = Reader(challenge.classes, class_names or challenge.class_names)
+    suspect, usual = interview.suspect, challenge.convention
+    if suspect.takes_images:
+        return Feed(interview, challenge, None, reader)
+    conventions = [usual.fitted_to(suspect.input)] if suspect.input else usual.reshapings()
+    refusals: list[InputError] = []
+    for convention in conventions:
+        try:
+            (reply,) = interview.ask(probes(*convention.size, count=4)[-1:], convention)
+        except RejectedInput as refusal:
+            refusals.append(refusal)
+            continue
+        if reply is not None and choose_output(reply, challenge.classes, challenge.output) is None:
+            return None
+        return Feed(interview, challenge, convention, reader)
+    raise refusals[0]

@@ -1,0 +1,147 @@
+"""Choose every query of a challenge. No label exists yet, so nothing here can bend p."""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ptykit.data import Example, Sample
+from ptykit.marking.original import Original
+from ptykit.progress import track
+from ptykit.protocols import Symbols
+from ptykit.significance import honesty_threshold
+from ptykit.tensors import Array, Images
+
+TESTS = 64
+TEST_SHARE, DECOY_SHARE = 0.5, 0.25
+"""How far a suspect must get from guessing towards a full score. Decoys are harder for an honest model."""
+PIXEL_BUDGET = 384 * 224 * 224
+"""Better carriers are sought until the model has seen about this many pixels, or for MOST_ROUNDS."""
+MOST_ROUNDS = 40
+POOL = 2048
+"""How many of the user's images are enough."""
+
+
+@dataclass(frozen=True)
+class Composition:
+    triggers: Images
+    tests: Images
+    decoys: Images
+    expected: Array
+    """The classes of the tests, then of the decoys."""
+    test_threshold: int = -1
+    decoy_threshold: int = -1
+    notes: tuple[str, ...] = ()
+
+
+def compose(original: Original, layers: Sequence[Symbols], count: int, sample: Sample | None) -> Composition:
+    """`count` triggers for each layer and, with data, as many decoys and some tests."""
+    if sample is None:
+        triggers = np.stack([symbols.compose(slot, None) for symbols in layers for slot in range(count)])
+        return Composition(triggers, triggers[:0], triggers[:0], np.zeros(0, int))
+
+    classes, size = original.interface.classes, original.interface.convention.size
+    pool = _Pool(original, sample.examples)
+    tests = _balanced(pool.vet(2 * TESTS), TESTS)
+    # Triggers and decoys go through one process, in one random order, so that nothing but the key tells them apart.
+    slots = [(symbols, slot) for symbols in layers for slot in range(2 * count)]
+    images, truths, recognised = _on_carriers(original, pool, slots)
+    is_trigger = np.array([slot < count for _, slot in slots])
+
+    notes = []
+    test_truths = np.array([truth for _, truth in tests], dtype=int)
+    test_threshold = _threshold(test_truths, len(tests), classes, TEST_SHARE)
+    if test_threshold is None:
+        tests, test_truths = [], test_truths[:0]
+        notes.append("The data gave too few varied images that the model is sure of, so the mark has no test inputs.")
+    decoys = np.flatnonzero(~is_trigger)
+    decoy_threshold = _threshold(truths[decoys], int(recognised[decoys].sum()), classes, DECOY_SHARE)
+    if decoy_threshold is None:
+        decoys = decoys[:0]
+        notes.append("The model recognises too few carriers on these backgrounds, so the mark has no decoys.")
+    return Composition(
+        images[is_trigger],
+        Sample([example for example, _ in tests], len(tests)).images(*size),
+        images[decoys],
+        np.concatenate([test_truths, truths[decoys]]),
+        -1 if test_threshold is None else test_threshold,
+        -1 if decoy_threshold is None else decoy_threshold,
+        tuple(notes),
+    )
+
+
+class _Pool:
+    """The user's examples with their classes, which cost runs of the model unless the labels can be trusted."""
+
+    def __init__(self, original: Original, examples: list[Example]) -> None:
+        self._original, self._examples, self._used = original, examples, 0
+        self._vetted: list[tuple[Example, int]] = []
+
+    def vet(self, count: int) -> list[tuple[Example, int]]:
+        """Those of the next `count` examples that the model is sure of."""
+        examples = self._examples[self._used : self._used + count]
+        self._used += count
+        answers = self._original.sure_answers(examples) if examples else []
+        sure = [(example, int(answer)) for example, answer in zip(examples, answers, strict=True) if answer >= 0]
+        self._vetted += sure
+        return sure
+
+    def carriers(self, wanted: int) -> dict[Example, int]:
+        """The tests come last, so that they are reused only when the data runs out."""
+        classes, first = self._original.interface.classes, len(self._vetted)
+        if self._original.labels_fit:
+            labelled = [(e, e.label) for e in self._examples if e.label is not None and e.label < classes]
+            return dict(labelled[self._used :] + labelled[: self._used])
+        area = math.prod(self._original.interface.convention.size)
+        self.vet(max(wanted, PIXEL_BUDGET // 4 // area))
+        return dict(self._vetted[first:] + self._vetted[:first] or [(e, 0) for e in self._examples])
+
+
+def _on_carriers(original: Original, pool: _Pool, slots: list[tuple[Symbols, int]]) -> tuple[Images, Array, Array]:
+    """For each slot a query, its carrier's class, and whether the model still sees that class in it."""
+    size = original.interface.convention.size
+    images = np.empty((len(slots), *size, 3), np.uint8)
+    truths, recognised = np.zeros(len(slots), int), np.zeros(len(slots), bool)
+    truth_of = pool.carriers(len(slots))
+    unused, in_turn, variety = set(truth_of), itertools.cycle(truth_of), len(set(truth_of.values()))
+    # Backgrounds pull answers towards a few classes. A thief must not pass by always naming one of those.
+    most_of_a_class = math.ceil(1.25 * len(slots) / min(variety, len(slots)))
+    taken: Counter[int] = Counter()
+    budget, rng = PIXEL_BUDGET // math.prod(size), np.random.default_rng()
+    for _ in track(range(MOST_ROUNDS), "Choosing carriers"):
+        waiting = rng.permutation(np.flatnonzero(~recognised))
+        for index in waiting:
+            symbols, slot = slots[index]
+            offers = itertools.chain(filter(unused.__contains__, symbols.preferred(slot)), in_turn)
+            carrier = next(offer for offer in offers if taken[truth_of[offer]] < most_of_a_class)
+            unused.discard(carrier)
+            images[index], truths[index] = symbols.compose(slot, carrier), truth_of[carrier]
+        for index, answer in zip(waiting, original.answers(images[waiting]), strict=True):
+            if answer == truths[index] and taken[answer] < most_of_a_class:
+                recognised[index] = True
+                taken[answer] += 1
+        budget -= len(waiting)
+        if recognised.all() or budget <= 0:
+            break
+    return images, truths, recognised
+
+
+def _balanced(pairs: list[tuple[Example, int]], count: int) -> list[tuple[Example, int]]:
+    """One of each class, then a second of each, and so on."""
+    seen: Counter[int] = Counter()
+    ranks = []
+    for _, truth in pairs:
+        ranks.append(seen[truth])
+        seen[truth] += 1
+    return [pairs[index] for index in np.argsort(ranks, kind="stable")[:count]]
+
+
+def _threshold(truths: Array, original_hits: int, classes: int, share: float) -> int | None:
+    """More than guessing or one constant answer gets. None if that leaves an honest model too little room."""
+    if not len(truths):
+        return None
+    threshold = max(honesty_threshold(len(truths), classes, share), int(np.bincount(truths).max()))
+    return threshold if threshold < 0.8 * original_hits else None

@@ -1,0 +1,65 @@
+"""Whatever the user wants marked, as an ONNX file or a torch module."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ptykit.data import Sample
+from ptykit.files import sha256_of
+from ptykit.marking.original import Hints, usual_size
+from ptykit.onnx_files import is_onnx
+from ptykit.tensors import Array, Images
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from ptykit.models.model import TorchModel
+
+
+@dataclass(frozen=True)
+class Host:
+    name: str
+    sha256: str | None
+    hints: Hints
+    model: Path | TorchModel
+    notes: tuple[str, ...] = ()
+
+
+def load_host(
+    source: str | Path | nn.Module, hints: Hints, sample: Sample | None, arch: str | None, trust_code: bool
+) -> Host:
+    if not isinstance(source, str | Path):
+        from ptykit.suspects.torch_suspect import private_copy
+
+        return _with_config(private_copy(source, hints.size), type(source).__name__, None, hints, sample)
+    path = Path(source).expanduser()
+    sha256 = sha256_of(path) if path.is_file() else None
+    if is_onnx(path):
+        return Host(path.name, sha256, hints, path)
+    from ptykit.models.load import load_torch
+
+    def some_images(height: int, width: int) -> tuple[Images, Array | None]:
+        assert sample is not None
+        few = replace(sample, examples=sample.examples[:64])
+        labels = [example.label for example in few.examples]
+        return few.images(height, width), None if None in labels else np.array(labels)
+
+    model = load_torch(source, arch=arch, trust_code=trust_code, sample=some_images if sample else None)
+    return _with_config(model, path.resolve().name if path.exists() else str(source), sha256, hints, sample)
+
+
+def _with_config(model: TorchModel, name: str, sha256: str | None, hints: Hints, sample: Sample | None) -> Host:
+    """What the user said comes before what the model's configuration says."""
+    normalised = hints if hints.mean or hints.std else model
+    hints = replace(
+        hints,
+        size=hints.size or model.size or usual_size(sample),
+        mean=normalised.mean,
+        std=normalised.std,
+        class_names=hints.class_names or model.class_names,
+    )
+    return Host(name, sha256, hints, replace(model, size=hints.size), model.notes)

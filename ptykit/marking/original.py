@@ -1,0 +1,153 @@
+"""Get to know the unmarked model: how to feed it, what it says, and which images it is sure of."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from PIL import Image, ImageFilter
+
+from ptykit.answers import Reader
+from ptykit.convention import Convention, Numbers
+from ptykit.data import Example, Sample
+from ptykit.errors import InputError
+from ptykit.interface import MOST_CLASSES, Interface, find_outputs, probes, replies_to
+from ptykit.tensors import Array, Images, Reply, Suspect
+
+TRIAL_IMAGES = 24
+GOOD_FIT = 0.6
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What the user or the model's configuration says. None is unknown."""
+
+    size: tuple[int, int] | None = None
+    mean: Numbers | None = None
+    std: Numbers | None = None
+    scores: str | None = None
+    classes: int | None = None
+    class_names: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Original:
+    model: Suspect
+    interface: Interface
+    labels_fit: bool
+    """Whether the data's labels are this model's class indices."""
+    notes: tuple[str, ...] = ()
+
+    def replies(self, images: Images) -> list[Reply]:
+        return replies_to(self.model, self.interface.convention, images)
+
+    def answers(self, images: Images) -> Array:
+        return self._read(self.replies(images))
+
+    def sure_answers(self, examples: Sequence[Example]) -> Array:
+        """The class of each example, or -1. Without labels it is an answer that is confident and survives a nudge."""
+        images = Sample(list(examples), len(examples)).images(*self.interface.convention.size)
+        replies = self.replies(images)
+        answers = self._read(replies)
+        if self.labels_fit:
+            return np.where(answers == [example.label for example in examples], answers, -1)
+        margins = np.array([self._margin(reply) for reply in replies])
+        confident = np.flatnonzero(margins >= np.quantile(margins, 0.25))
+        stable = confident[self.answers(_nudged(images[confident])) == answers[confident]]
+        return np.where(np.isin(np.arange(len(answers)), stable), answers, -1)
+
+    def _read(self, replies: list[Reply]) -> Array:
+        return Reader(self.interface.classes).read([reply[self.interface.outputs[0].name] for reply in replies])
+
+    def _margin(self, reply: Reply) -> float:
+        output = self.interface.outputs[0]
+        scores = reply[output.name].astype(np.float64).ravel()
+        if scores.size > 1:
+            return float(np.diff(np.sort(scores)[-2:])[0])
+        return {"label": 0.0, "logit": abs(scores[0]), "probability": abs(scores[0] - 0.5)}[output.kind]
+
+
+def meet(model: Suspect, hints: Hints, sample: Sample | None) -> Original:
+    convention = _stated_convention(model, hints, sample)
+    pictures = convention.encode(probes(*convention.size, count=4))
+    replies = [reply or {} for reply in model.ask(pictures)]
+    if any(value.size == 1 and value.dtype.kind == "f" for value in replies[0].values()):
+        # A logit leaves the range of a probability on inputs that are extreme enough.
+        extremes = np.concatenate([pictures * 20, pictures * -20]) if pictures.dtype.kind == "f" else ~pictures
+        replies += [reply or {} for reply in model.ask(extremes)]
+    stated = hints.classes or (len(hints.class_names) if hints.class_names else None)
+    in_data = len(sample.class_names) if sample and sample.class_names else None
+    outputs, shown = find_outputs(replies, hints.scores, stated or in_data)
+    classes = shown or stated
+    if classes is None or not 2 <= classes <= MOST_CLASSES:
+        raise InputError("the model gives only a label; say how many classes it has (2 or more) with --classes")
+    if stated not in (None, classes):
+        raise InputError(f"the model has {classes} classes, but {stated} were given with --classes or --class-names")
+    if shown is None and (Reader(classes).read([reply[outputs[0].name] for reply in replies]) < 0).any():
+        raise InputError(f"the model's labels are not the indices 0 to {classes - 1}; export it with its scores")
+    assert model.input is not None
+    original = Original(model, Interface(model.input, convention, classes, tuple(outputs)), labels_fit=False)
+    return _fitted_to_data(original, sample, is_known=bool(hints.mean or hints.std)) if sample else original
+
+
+def usual_size(sample: Sample | None) -> tuple[int, int]:
+    """For a model that takes any size: that of the data if its images are small and all alike, else 224."""
+    sizes = {example.open().size for example in sample.examples[:8]} if sample else set()
+    width, height = sizes.pop() if len(sizes) == 1 else (224, 224)
+    return (height, width) if max(height, width) <= 128 else (224, 224)
+
+
+def _stated_convention(model: Suspect, hints: Hints, sample: Sample | None) -> Convention:
+    assert model.input is not None
+    convention = Convention(*(hints.size or usual_size(sample))).fitted_to(model.input)
+    if hints.size not in (None, convention.size):
+        raise InputError(f"the model takes {convention.height}x{convention.width} images, so drop --size")
+    if hints.mean or hints.std:
+        return replace(convention, mean=hints.mean or (0.0,), std=hints.std or (1.0,))
+    return convention
+
+
+def _fitted_to_data(original: Original, sample: Sample, is_known: bool) -> Original:
+    """Choose the convention under which the model does best, going by the labels if they turn out to be its own."""
+    trial = Sample(sample.examples[:TRIAL_IMAGES], sample.total)
+    stated, classes = original.interface.convention, original.interface.classes
+    images, labels = trial.images(*stated.size), [example.label for example in trial.examples]
+    options = [stated] if is_known else stated.alternatives()
+    candidates = [replace(original, interface=replace(original.interface, convention=option)) for option in options]
+    answers: list[Array] = []
+    notes = []
+
+    def chosen(scores: list[float], labels_fit: bool) -> Original:
+        best = candidates[int(np.argmax(scores))]
+        if not is_known:
+            notes.append(
+                f"Preprocessing chosen on the data: {best.interface.convention}. --mean and --std override it."
+            )
+        return replace(best, labels_fit=labels_fit, notes=tuple(notes))
+
+    if labels[0] is not None:
+        accuracies: list[float] = []
+        for candidate in candidates:
+            answers.append(candidate.answers(images))
+            accuracies.append(float(np.mean(answers[-1] == labels)))
+            if accuracies[-1] >= GOOD_FIT + (1 - GOOD_FIT) * 2 / max(classes, 3):
+                break
+        if max(accuracies) >= 0.4 + 0.6 / classes:
+            return chosen(accuracies, labels_fit=True)
+        notes.append("The data's labels do not match the model's classes, so its own confident answers stand in.")
+    fits: list[float] = []
+    for index, candidate in enumerate(candidates if len(candidates) > 1 else []):
+        # A model that is fed wrongly wavers, or gives one class to everything.
+        plain = answers[index] if index < len(answers) else candidate.answers(images)
+        stable = plain[plain == candidate.answers(_nudged(images))]
+        fits.append(len(stable) / len(plain) * min(1, len(set(stable)) / (0.7 * min(classes, len(plain)))))
+        if fits[-1] >= GOOD_FIT:
+            break
+    return chosen(fits or [1], labels_fit=False)
+
+
+def _nudged(images: Images) -> Images:
+    """Slightly zoomed, shifted and softened. No mirroring, which changes the class of a digit or a sign."""
+    height, width = images.shape[1:3]
+    box = 0.07 * width, 0.02 * height, 0.98 * width, 0.93 * height
+    blur = ImageFilter.GaussianBlur(width / 300)
+    return np.stack([Image.fromarray(image).resize((width, height), box=box).filter(blur) for image in images])

@@ -1,0 +1,137 @@
+"""A mark: a fixed challenge, and the labels that follow from its digest. docs/formats.md specifies both."""
+
+import functools
+import hashlib
+import hmac
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Literal, Self
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from ptykit.convention import Convention
+from ptykit.errors import InputError
+from ptykit.interface import MOST_CLASSES
+from ptykit.tensors import Array, Images
+
+MOST_QUERIES = 4096
+MOST_PIXEL_BYTES = 2**30
+Hash = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
+
+
+class Record(BaseModel):
+    """JSON that is stored in a key or an evidence file."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Layer(Record):
+    scheme: str
+    trigger: str
+    embedder: str
+    symbols: int
+
+
+class Challenge(Record):
+    """Everything that is fixed before any label exists."""
+
+    rules: Literal[1] = 1
+    """Names the stopping rule, the reading of answers and the input conventions that a verifier may try."""
+    nonce: Hash
+    created: str
+    model: str
+    model_sha256: Hash | None
+    layers: tuple[Layer, ...]
+    verifier: str
+    classes: Annotated[int, Field(ge=2, le=MOST_CLASSES)]
+    class_names: tuple[str, ...] | None
+    convention: Convention
+    output: str
+    roles: Annotated[str, Field(pattern="^[std]*s[std]*$", max_length=MOST_QUERIES)]
+    """One letter for each query, in the order of asking: s for a symbol's trigger, t for a test, d for a decoy."""
+    expected: tuple[int, ...]
+    """The right answers to the tests and decoys, in that same order."""
+    test_threshold: Annotated[int, Field(ge=-1, le=MOST_QUERIES)]
+    decoy_threshold: Annotated[int, Field(ge=-1, le=MOST_QUERIES)]
+    queries_sha256: Hash
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if len(self.expected) != len(self.roles) - self.symbols or not all(
+            0 <= e < self.classes for e in self.expected
+        ):
+            raise ValueError("the expected answers do not fit the tests and decoys")
+        if self.class_names is not None and len(self.class_names) != self.classes:
+            raise ValueError("the class names do not fit the classes")
+        if math.prod(self.shape) > MOST_PIXEL_BYTES:
+            raise ValueError("the queries take more than 1 GiB")
+        return self
+
+    @property
+    def symbols(self) -> int:
+        return self.roles.count("s")
+
+    @property
+    def shape(self) -> tuple[int, int, int, int]:
+        return len(self.roles), *self.convention.size, 3
+
+
+@dataclass(frozen=True)
+class Copy:
+    """One recipient's share of a mark. The owner's own copy has an empty name."""
+
+    recipient: str
+    label_key: bytes
+
+    def __repr__(self) -> str:
+        return f"Copy({self.recipient!r})"
+
+
+@dataclass(frozen=True)
+class Mark:
+    text: bytes
+    """The challenge as stored. The digest covers these very bytes."""
+    copies: tuple[Copy, ...]
+    read_pixels: Callable[[], bytes]
+
+    @functools.cached_property
+    def challenge(self) -> Challenge:
+        return Challenge.model_validate_json(self.text)
+
+    @functools.cached_property
+    def digest(self) -> bytes:
+        return digest_of(self.text)
+
+    @property
+    def id(self) -> str:
+        return self.digest.hex()[:12]
+
+    def queries(self) -> Images:
+        pixels, challenge = self.read_pixels(), self.challenge
+        if len(pixels) != math.prod(challenge.shape) or hashlib.sha256(pixels).hexdigest() != challenge.queries_sha256:
+            raise InputError(f"the queries of mark {self.id} are not those that it was made with; use an intact copy")
+        return np.frombuffer(pixels, np.uint8).reshape(challenge.shape)
+
+    def labels(self, copy: Copy) -> Array:
+        """One for each trigger, in the order of asking. 128 bits a label leave a bias below 2^-108."""
+        seed = hmac.digest(copy.label_key, b"ptykit labels\0" + self.digest + copy.recipient.encode(), "sha256")
+        stream = hashlib.shake_256(seed).digest(16 * self.challenge.symbols)
+        return np.array(
+            [int.from_bytes(stream[i : i + 16]) % self.challenge.classes for i in range(0, len(stream), 16)]
+        )
+
+
+def digest_of(text: bytes) -> bytes:
+    return hashlib.sha256(b"ptykit mark\0" + text).digest()
+
+
+def derive(secret: bytes, purpose: str, detail: str) -> bytes:
+    return hmac.digest(secret, f"ptykit {purpose}\0{detail}".encode(), "sha256")
+
+
+def copies_of(secret: bytes, nonce: str, recipients: list[str]) -> tuple[Copy, ...]:
+    """A label key opens one copy. It tells nothing of the others, the mark's subkey or the master secret."""
+    subkey = derive(secret, "subkey", nonce)
+    return tuple(Copy(name, derive(subkey, "recipient", name)) for name in recipients)

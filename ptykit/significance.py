@@ -1,0 +1,36 @@
+"""How many symbols a mark needs, and what a count of hits proves. All logarithms here are to base 10."""
+
+import math
+
+from ptykit.calculus.binomial import log_at_least, quantile
+
+DEFAULT_LEVEL = 1e-6
+LOG10_EVIDENCE_LEVEL = -80 * math.log10(2)
+
+
+def log10_p(hits: int, symbols: int, classes: int, tries: float = 1) -> float:
+    """The chance of so many hits from a model that is independent of the labels, in any one of `tries` tries."""
+    return min(0.0, log_at_least(hits, symbols, 1 / classes) / math.log(10) + math.log10(tries))
+
+
+def price_of_look(asked: int, symbols: int) -> int:
+    """The factor that p pays for a look after `asked` symbols. The inverses sum to under 1 over all looks.
+
+    The last look gets half of the level, and the others share the other half.
+    """
+    return 2 if asked == symbols else 2 * asked * (asked + 1)
+
+
+def symbol_count(classes: int, recipients: int) -> int:
+    """Enough that a copy which lost half its symbols passes the default level 999 times in 1,000, among 100 marks."""
+    count = 64
+    while True:
+        hits = count // 2 + quantile(0.001, count // 2, 1 / classes)
+        if log10_p(hits, count, classes, 100 * recipients) <= math.log10(DEFAULT_LEVEL):
+            return count
+        count += 32
+
+
+def honesty_threshold(queries: int, classes: int, share: float) -> int:
+    """More hits than guessing gets 999 times in 1,000, and more than `share` of the way from guessing to all."""
+    return max(quantile(0.999, queries, 1 / classes), int(queries * (share + (1 - share) / classes)))

@@ -1,0 +1,113 @@
+"""The file under a key: a ZIP archive that only ever gains entries, and is replaced whole or not at all."""
+
+import io
+import os
+import shutil
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from ptykit.errors import InputError, first_line
+from ptykit.files import atomic_write
+from ptykit.store import encryption
+
+Passphrase = str | Callable[[Path], str | None] | None
+"""The passphrase of locked keys, or a function that asks for a key's. PTYKIT_PASSPHRASE is the default."""
+
+
+class Archive:
+    def __init__(self, path: Path, passphrase: Passphrase = None) -> None:
+        # Replacing a link would leave the real key behind without its new mark.
+        self.path = path.expanduser().resolve()
+        self._passphrase = passphrase if isinstance(passphrase, str) else os.environ.get("PTYKIT_PASSPHRASE")
+        self._ask = passphrase if callable(passphrase) else None
+        self._unlocked = b"", b""
+
+    @property
+    def locked(self) -> bool:
+        with self.path.open("rb") as stream:
+            return stream.read(len(encryption.MAGIC)) == encryption.MAGIC
+
+    @contextmanager
+    def open(self) -> Iterator[zipfile.ZipFile]:
+        """The entries as they are now. Anything malformed that is met inside the block is reported as damage."""
+        try:
+            with self._contents() as stream, zipfile.ZipFile(stream) as entries:
+                yield entries
+        except OSError as error:
+            raise InputError(f"cannot read the key {self.path}: {error.strerror or first_line(error)}") from error
+        except (zipfile.BadZipFile, zlib.error, KeyError, ValueError, EOFError, RuntimeError) as error:
+            # The cause is left out: a validation error would quote the secret.
+            raise InputError(f"{self.path} is not a ptykit key, or is damaged; restore it from a backup") from (
+                None if isinstance(error, ValueError) else error
+            )
+
+    def create(self, entries: Mapping[str, bytes]) -> bool:
+        """Write a new archive, unless the file exists."""
+        with self._exclusive():
+            if self.path.exists():
+                return False
+            with atomic_write(self.path, private=True) as stream:
+                _append(stream, entries)
+            return True
+
+    def add(self, entries: Mapping[str, bytes]) -> None:
+        """Entries whose names are taken are left as they are."""
+        with self._exclusive():
+            # zipfile would start a new archive at the end of a damaged one.
+            with self.open():
+                pass
+            self._rewrite(entries, self._passphrase if self.locked else None)
+
+    def set_passphrase(self, passphrase: str | None) -> None:
+        with self._exclusive():
+            self._rewrite({}, passphrase)
+        self._passphrase = passphrase
+
+    def _rewrite(self, entries: Mapping[str, bytes], passphrase: str | None) -> None:
+        with atomic_write(self.path, private=True) as stream:
+            # A locked key never touches the disk in the clear.
+            draft = io.BytesIO() if passphrase else stream
+            with self._contents() as old:
+                shutil.copyfileobj(old, draft)
+            _append(draft, entries)
+            if passphrase:
+                draft.seek(0)
+                stream.write(encryption.lock(draft.read(), passphrase))
+
+    def _contents(self) -> BinaryIO:
+        if not self.locked:
+            return self.path.open("rb")
+        with self.path.open("rb") as stream:
+            header = stream.read(encryption.HEADER_BYTES)
+            if header != self._unlocked[0]:
+                self._unlocked = header, self._unlock(header + stream.read())
+        return io.BytesIO(self._unlocked[1])
+
+    def _unlock(self, locked: bytes) -> bytes:
+        self._passphrase = self._passphrase or (self._ask(self.path) if self._ask else None)
+        if not self._passphrase:
+            raise InputError(f"the key {self.path} is locked; put its passphrase in PTYKIT_PASSPHRASE")
+        if (plain := encryption.unlock(locked, self._passphrase)) is None:
+            raise InputError(f"the passphrase does not open {self.path}; it is wrong, or the file is damaged")
+        return plain
+
+    @contextmanager
+    def _exclusive(self) -> Iterator[None]:
+        from filelock import FileLock
+
+        try:
+            self.path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+            with FileLock(self.path.with_name(f".{self.path.name}.lock"), mode=0o600):
+                yield
+        except OSError as error:
+            raise InputError(f"cannot write the key {self.path}: {error.strerror or first_line(error)}") from error
+
+
+def _append(stream: BinaryIO, entries: Mapping[str, bytes]) -> None:
+    with zipfile.ZipFile(stream, "a", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        for name in sorted(entries.keys() - set(archive.namelist())):
+            archive.writestr(name, entries[name])

@@ -1,0 +1,41 @@
+"""Write a mark's queries as files, to be put to a suspect by hand."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from PIL import Image
+
+from ptykit.errors import InputError
+from ptykit.progress import track
+from ptykit.store import keyring
+from ptykit.store.archive import Passphrase
+from ptykit.suspects.sheets import query_name
+
+
+@dataclass(frozen=True)
+class ChallengeFiles:
+    mark: str
+    pictures: tuple[Path, ...]
+    answers: Path
+    """A CSV to fill in and pass to `verify`."""
+
+
+def challenge(
+    output: str | Path, *, key: str | Path | None = None, mark: str | None = None, passphrase: Passphrase = None
+) -> ChallengeFiles:
+    """`mark` is needed if there are several. `output` is a folder that is new or empty."""
+    _, chosen = keyring.one_mark(key, mark, passphrase)
+    folder = Path(output).expanduser()
+    queries = {folder / f"{query_name(image)}.png": image for image in chosen.queries()}
+    # In the order of their names, so that the files' times show nothing either.
+    pictures, answers = tuple(sorted(queries)), folder / "answers.csv"
+    try:
+        folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+        if any(folder.iterdir()):
+            raise InputError(f"{folder} is not empty; choose a new folder")
+        for path in track(pictures, "Writing pictures"):
+            Image.fromarray(queries[path]).save(path, compress_level=1)
+        answers.write_text("file,answer\n" + "".join(f"{path.name},\n" for path in pictures), encoding="utf-8")
+    except OSError as error:
+        raise InputError(f"cannot write to {folder}: {error.strerror}") from error
+    return ChallengeFiles(chosen.id, pictures, answers)
