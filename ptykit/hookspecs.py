@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 import pluggy
 
 if TYPE_CHECKING:
-    from ptykit.protocols import Attack, Embedder, Scheme, Trigger, Verifier
+    from ptykit.attacking.protocol import Attack
+    from ptykit.protocols import Embedder, Scheme, Trigger, Verifier
     from ptykit.suspects.endpoint import Endpoint
 
 hookspec = pluggy.HookspecMarker("ptykit")

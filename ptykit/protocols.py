@@ -170,12 +170,6 @@ class Verifier(Protocol):
     def decide(self, tally: Tally) -> Decision: ...
 
 
-class Attack(Protocol):
-    """Something that a thief might do. Attacks are registered and listed; no command runs them yet."""
-
-    name: ClassVar[str]
-
-
 class Scheme(Protocol):
     """A named combination of components."""
 

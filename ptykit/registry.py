@@ -20,7 +20,7 @@ REQUIRED = {
     "trigger": ("prepare",),
     "embedder": ("embed", "limits"),
     "verifier": ("decide", "stops_early"),
-    "attack": (),
+    "attack": ("profile", "run"),
     "endpoint": ("recognises", "open"),
 }
 """The kinds of component, and what each must have besides a name."""

@@ -1,0 +1,1 @@
+"""The steps of `attack`: equip a thief, run attacks in order, and measure what is left."""
