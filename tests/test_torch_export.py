@@ -7,6 +7,7 @@ import onnx
 import pytest
 import timm
 import torch
+import torchvision
 from torch import nn
 
 from ptykit.errors import InputError
@@ -40,6 +41,7 @@ STEPS = {
     "traceable": lambda scores: scores,
     "batch size as a Python int": lambda scores: scores.reshape(len(scores), -1),
     "batch size as a bound": lambda scores: scores[: len(scores)],
+    "unknown to the tracer": lambda scores: scores.sinh(),
     "conditional": lambda scores: torch.cond(scores.sum() > 1e9, torch.sin, torch.cos, (scores,)),
 }
 
@@ -83,8 +85,13 @@ def test_a_large_model_gets_one_sidecar(tmp_path, monkeypatch, step):
     assert_runs_alike(path, module)
 
 
-def test_a_transformer_keeps_its_batch_free(tmp_path):
-    module = timm.create_model("test_vit", img_size=32, num_classes=4)
+@pytest.mark.parametrize("library", ["timm", "torchvision"])
+def test_a_transformer_keeps_its_batch_free(tmp_path, library):
+    if library == "timm":
+        module = timm.create_model("test_vit", img_size=32, num_classes=4)
+    else:
+        module = torchvision.models.VisionTransformer(32, 8, 1, 2, 8, 16, num_classes=4)
+        nn.init.normal_(module.heads.head.weight)
     export_onnx(module, (3, 32, 32), tmp_path / "model.onnx")
     assert_runs_alike(tmp_path / "model.onnx", module, (3, 32, 32))
 

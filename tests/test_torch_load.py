@@ -146,6 +146,13 @@ def test_custom_heads(save, head, assumed):
     assert_same(model, original)
 
 
+def test_a_head_on_an_architecture_that_has_none_by_default(save):
+    original = timm.create_model("vit_pe_spatial_tiny_patch16_512", num_classes=3)
+    assert original.default_cfg["num_classes"] == 0
+    model = load_torch(save(original.state_dict()), arch="vit_pe_spatial_tiny_patch16_512")
+    assert torch.equal(model.module.head.weight, original.head.weight)
+
+
 def test_a_head_that_replaces_its_container_and_a_grey_stem(save):
     original = torchvision.models.mobilenet_v2()
     original.classifier = nn.Linear(1280, 3)

@@ -82,7 +82,9 @@ def test_batch_norm_statistics_and_data_tell_twins_apart(bare, name, expected):
 
 
 def test_without_data_the_standard_model_is_taken_unless_there_is_doubt(bare):
-    assert load_torch(bare(calibrated("resnet18"))).architecture == "torchvision:resnet18"
+    model = load_torch(bare(calibrated("resnet18")))
+    assert model.architecture == "torchvision:resnet18"
+    assert "assumed" in model.notes[0]
     with pytest.raises(InputError, match=r"torchvision:resnet18, timm:resnetblur18.*--arch"):
         load_torch(bare(calibrated("resnetblur18")))
 

@@ -17,7 +17,8 @@ class Misfit(InputError):
 
 def assemble(architecture: Architecture, weights: Weights) -> tuple[nn.Module, list[str]]:
     """The architecture with these weights, sized to their classes and channels, and notes on what was assumed."""
-    options = dict(architecture.options)
+    # Some architectures have no head unless asked for one. Its width is set below.
+    options = {**architecture.options, "num_classes": 1}
     channels = channels_of(architecture, weights)
     if architecture.library == "timm" and channels != 3:
         options["in_chans"] = channels

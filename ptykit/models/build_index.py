@@ -48,7 +48,8 @@ def describe(name: str, options: dict[str, Any]) -> Architecture:
         size = list(module.pretrained_cfg["input_size"][1:])
         configs = timm.models.get_arch_pretrained_cfgs(short_name).values()
     else:
-        configs = [weights.transforms() for weights in torchvision.models.get_model_weights(short_name)]
+        published = torchvision.models.get_model_weights(short_name)
+        configs = [weights.transforms() for weights in published if weights.meta["categories"]]
         size = [getattr(module, "image_size", configs[0].crop_size[0])] * 2
     pairs = sorted({(tuple(config.mean), tuple(config.std)) for config in configs})
     normalisations = [[list(mean), list(std)] for mean, std in pairs]

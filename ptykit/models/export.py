@@ -1,11 +1,12 @@
 """Writing a module as ONNX, or as a .pt2 program, with nothing in the file about where it came from."""
 
-import io
 import logging
+import os
+import sys
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +25,7 @@ TRACED_BATCH = 2
 CHECKED_BATCH = 3
 SINGLE_FILE_BYTES = 2_000_000_000
 FATAL_ONLY = 4
+STDOUT = 1
 TOLERANCE = 1e-3
 """Relative to the largest score."""
 
@@ -31,18 +33,18 @@ TOLERANCE = 1e-3
 def export_onnx(module: nn.Module, shape: tuple[int, ...], path: Path) -> None:
     """Write `path`, and beyond 2 GB `PATH.data`, once onnxruntime agrees with the module. `shape` has no batch axis."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    with _silence(), evaluating(module), tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as folder:
+    with _exporting(module), tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as folder:
         example, batch = noise(TRACED_BATCH, shape), noise(CHECKED_BATCH, shape)
         expected = _run(module, batch)
         weights = module.state_dict().values()
         large = sum(tensor.nbytes for tensor in weights if isinstance(tensor, Tensor)) > SINGLE_FILE_BYTES
         draft = Path(folder) / path.name
         faults = []
-        # Tracing is several times faster, but would freeze a branch.
-        exporters = [by_dynamo] if branches_on_input(module, example[:1]) else [by_tracing, by_dynamo, row_by_row]
-        for exporter in exporters:
+        for exporter in _exporters(module, example, large):
             try:
-                write_anonymous(*exporter(module, example, large), expected.shape[1:], draft)
+                graph, left_out = exporter(module, example, large)
+                write_anonymous(graph, left_out, expected.shape[1:], draft)
+                del graph, left_out
                 if large:
                     release(weights)
                 _check_onnx(draft, batch, expected)
@@ -61,7 +63,7 @@ def save_torch(module: nn.Module, shape: tuple[int, ...], path: Path) -> None:
     """Write a program with a dynamic batch that `torch.export.load(path).module()` runs without ptykit."""
     if any(isinstance(layer, torch.jit.ScriptModule) for layer in module.modules()):
         raise InputError("A TorchScript model cannot be saved as .pt2; write ONNX, or start from its state_dict.")
-    with _silence(), evaluating(module):
+    with _exporting(module):
         batch = noise(CHECKED_BATCH, shape)
         expected = _run(module, batch)
         try:
@@ -72,6 +74,13 @@ def save_torch(module: nn.Module, shape: tuple[int, ...], path: Path) -> None:
             raise InputError(f"The model cannot be saved as .pt2: {_cause(error)}") from error
         with atomic_write(path) as stream:
             torch.export.save(program, stream)
+
+
+def _exporters(module: nn.Module, example: Tensor, large: bool) -> list[Callable]:
+    """Tracing is several times faster than dynamo, but freezes branches and copies the weights."""
+    if branches_on_input(module, example[:1]):
+        return [by_dynamo]
+    return [by_dynamo, by_tracing, row_by_row] if large else [by_tracing, by_dynamo, row_by_row]
 
 
 class _Nameless(nn.Module):
@@ -116,6 +125,10 @@ def _check_onnx(path: Path, batch: Tensor, expected: np.ndarray) -> None:
     onnxruntime = import_onnxruntime()
     options = onnxruntime.SessionOptions()
     options.log_severity_level = FATAL_ONLY
+    options.intra_op_num_threads = torch.get_num_threads()
+    # Rearranging the weights would copy them all for the sake of two runs.
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.add_session_config_entry("session.disable_prepacking", "1")
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     for count in (len(batch), 1):
         (scores,) = session.run(["output"], {"input": batch[:count].numpy()})
@@ -138,11 +151,23 @@ def _cause(error: BaseException) -> str:
 
 
 @contextmanager
-def _silence() -> Iterator[None]:
-    disabled = logging.root.manager.disable
-    logging.disable()
-    try:
-        with warnings.catch_warnings(action="ignore"), redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
-            yield
-    finally:
-        logging.disable(disabled)
+def _exporting(module: nn.Module) -> Iterator[None]:
+    with ExitStack() as stack:
+        stack.enter_context(evaluating(module))
+        # The fused attention kernel has no counterpart in ONNX.
+        stack.callback(torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled())
+        torch.backends.mha.set_fastpath_enabled(False)
+
+        stack.enter_context(warnings.catch_warnings(action="ignore"))
+        stack.callback(logging.disable, logging.root.manager.disable)
+        logging.disable()
+        # A failed trace prints its whole graph from C++, past sys.stdout.
+        sys.stdout.flush()
+        nowhere = stack.enter_context(Path(os.devnull).open("w", encoding="utf-8"))
+        stdout = os.dup(STDOUT)
+        stack.callback(os.close, stdout)
+        stack.callback(os.dup2, stdout, STDOUT)
+        os.dup2(nowhere.fileno(), STDOUT)
+        stack.enter_context(redirect_stdout(nowhere))
+        stack.enter_context(redirect_stderr(nowhere))
+        yield

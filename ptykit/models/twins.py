@@ -18,7 +18,7 @@ SURE_VOTE = 0.8
 CLEAR_VOTE = 2 / 3
 MAX_DISTANCE = 0.6
 """Probes whose log variances are further than this from the stored ones, on average, are unlike the training images."""
-THOROUGH_FACTOR = 8
+THOROUGH_FACTOR = 4
 ACCURACY_LEVEL = 0.001
 
 
@@ -82,11 +82,12 @@ def _decide(twins: list[Twin], channels: int, sample: Sampler | None) -> tuple[T
     standard = first if first.architectures[0].library == "torchvision" else None
 
     leader, lead = _by_batch_norm(twins, channels, images)
-    # Generated images can cast doubt on the standard model, but not overrule it.
-    if leader and lead >= CLEAR_VOTE and (images is not None or standard in (None, leader)):
+    # Generated images can cast doubt on the standard model, but neither confirm nor overrule it.
+    if leader and lead >= CLEAR_VOTE and (images is not None or standard is None):
         return leader, f"its batch-norm statistics fit {'generated' if images is None else 'your'} images best"
     if standard and leader in (None, standard):
-        return standard, "it is the standard model, and the batch-norm statistics do not speak against it"
+        advice = " (--data would check this better)" if images is None else ""
+        return standard, f"assumed, as it is the standard model and nothing speaks against it{advice}"
     if images is not None and labels is not None:
         return _by_accuracy(twins, _as_input(images, first, channels, size), labels)
     return None
