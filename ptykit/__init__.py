@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from ptykit.errors import CheckError, InputError
 
 if TYPE_CHECKING:
+    from ptykit import keys
     from ptykit.judging.verification import Verification
     from ptykit.protocols import Verdict
     from ptykit.workflows.challenge import challenge
@@ -21,6 +22,7 @@ __all__ = [
     "Verification",
     "Wrapped",
     "challenge",
+    "keys",
     "plan",
     "plugins",
     "verify",
@@ -34,4 +36,6 @@ def __getattr__(name: str) -> Any:
     """Each function's module loads on first use, which keeps `import ptykit` and `--help` quick."""
     if name not in __all__:
         raise AttributeError(f"module 'ptykit' has no attribute {name!r}")
+    if name == "keys":
+        return importlib.import_module("ptykit.keys")
     return getattr(importlib.import_module(f"ptykit.{_TYPES.get(name, f'workflows.{name}')}"), name)

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from ptykit.cli import challenge, plan, plugins, verify, wrap
+from ptykit.cli import challenge, keys, plan, plugins, verify, wrap
 from ptykit.cli.common import printable
 from ptykit.errors import CheckError, InputError
 
@@ -32,6 +32,7 @@ def build_app(with_schemes: bool = True) -> typer.Typer:
     app.command("wrap")(wrap.with_scheme_flags() if with_schemes else wrap.without_scheme_flags())
     for command in verify.verify, challenge.challenge, plan.plan, plugins.plugins:
         app.command()(command)
+    app.add_typer(keys.app, name="keys")
     return app
 
 

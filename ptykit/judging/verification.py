@@ -1,8 +1,14 @@
 """What `verify` returns."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from ptykit.protocols import Verdict
+
+if TYPE_CHECKING:
+    from ptykit.marks import Mark
 
 
 @dataclass(frozen=True)
@@ -17,6 +23,48 @@ class MarkInfo:
     classes: int
     symbols: int
     copies: int
+
+    @staticmethod
+    def of(mark: Mark) -> MarkInfo:
+        challenge = mark.challenge
+        return MarkInfo(
+            mark.id,
+            mark.digest.hex(),
+            challenge.created,
+            challenge.model,
+            challenge.model_sha256,
+            tuple(layer.scheme for layer in challenge.layers),
+            challenge.classes,
+            challenge.symbols,
+            len(mark.copies),
+        )
+
+
+@dataclass(frozen=True)
+class Timestamp:
+    time: str
+    signer: str
+    trusted: bool
+    """Whether its signature was traced to a root that the user gave. If not, time and signer are mere claims."""
+
+
+@dataclass(frozen=True)
+class EvidenceInfo:
+    file: str
+    """Its name, without the folder."""
+    sha256: str
+    recipient: str
+    """Whose copy it opens. Empty for the owner's own."""
+    commitment: str
+    leaves: int
+    """How many copies were committed to. p is corrected for them all."""
+    commitment_compared: bool
+    """Whether the user gave a published commitment, and it matched."""
+    timestamp: Timestamp | None
+    log2_forgery_work: float = 0.0
+    """A false claimant would expect to try at least 2 to this power label keys to reach this p."""
+    insufficient: bool = False
+    """Whether p would convince the owner, at the default level, but is too weak for a judge."""
 
 
 @dataclass(frozen=True)
@@ -46,4 +94,7 @@ class Verification:
     verifier: str | None = None
     convention: str | None = None
     """How pixels were turned into the suspect's input, unless it takes images."""
+    evidence: EvidenceInfo | None = None
+    report: str | None = None
+    """The page that was written."""
     notes: tuple[str, ...] = ()

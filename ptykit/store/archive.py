@@ -6,7 +6,7 @@ import shutil
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -28,8 +28,15 @@ class Archive:
 
     @property
     def locked(self) -> bool:
-        with self.path.open("rb") as stream:
-            return stream.read(len(encryption.MAGIC)) == encryption.MAGIC
+        """False also for a file that cannot be read, which `open` reports."""
+        with suppress(OSError), self.path.open("rb") as stream:
+            return stream.read(len(encryption.FAMILY)) == encryption.FAMILY
+        return False
+
+    @property
+    def passphrase(self) -> str | None:
+        """That of a locked archive which has been opened."""
+        return self._passphrase if self.locked else None
 
     @contextmanager
     def open(self) -> Iterator[zipfile.ZipFile]:
@@ -45,49 +52,70 @@ class Archive:
                 None if isinstance(error, ValueError) else error
             )
 
-    def create(self, entries: Mapping[str, bytes]) -> bool:
+    def create(self, entries: Mapping[str, bytes], passphrase: str | None = None) -> bool:
         """Write a new archive, unless the file exists."""
+        if self.path.exists():
+            return False
         with self._exclusive():
             if self.path.exists():
                 return False
-            with atomic_write(self.path, private=True) as stream:
-                _append(stream, entries)
+            self._write(io.BytesIO(), entries, passphrase)
             return True
 
     def add(self, entries: Mapping[str, bytes]) -> None:
         """Entries whose names are taken are left as they are."""
         with self._exclusive():
             # zipfile would start a new archive at the end of a damaged one.
-            with self.open():
-                pass
-            self._rewrite(entries, self._passphrase if self.locked else None)
+            with self.open() as present:
+                if entries.keys() <= set(present.namelist()):
+                    return
+            self._write(self._contents(), entries, self.passphrase)
 
     def set_passphrase(self, passphrase: str | None) -> None:
         with self._exclusive():
-            self._rewrite({}, passphrase)
+            self._remove_drafts()
+            self._write(self._contents(), {}, passphrase)
         self._passphrase = passphrase
 
-    def _rewrite(self, entries: Mapping[str, bytes], passphrase: str | None) -> None:
-        with atomic_write(self.path, private=True) as stream:
+    def _remove_drafts(self) -> None:
+        """A killed writer leaves its draft, with the secret in the clear. Ours start with the same first entry."""
+        with self._contents() as stream:
+            start = stream.read(128)
+        for draft in self.path.parent.glob(".*.part"):
+            with suppress(OSError):
+                with draft.open("rb") as stream:
+                    is_ours = stream.read(len(start)) == start
+                if is_ours:
+                    draft.unlink()
+
+    def _write(self, old: BinaryIO, entries: Mapping[str, bytes], passphrase: str | None) -> None:
+        with old, atomic_write(self.path, private=True) as stream:
             # A locked key never touches the disk in the clear.
             draft = io.BytesIO() if passphrase else stream
-            with self._contents() as old:
-                shutil.copyfileobj(old, draft)
+            shutil.copyfileobj(old, draft)
+            old.close()
             _append(draft, entries)
             if passphrase:
                 draft.seek(0)
-                stream.write(encryption.lock(draft.read(), passphrase))
+                plain = draft.read()
+                locked = encryption.lock(plain, passphrase)
+                stream.write(locked)
+                self._unlocked = locked[: encryption.HEADER_BYTES], plain
 
     def _contents(self) -> BinaryIO:
-        if not self.locked:
-            return self.path.open("rb")
-        with self.path.open("rb") as stream:
-            header = stream.read(encryption.HEADER_BYTES)
+        stream = self.path.open("rb")
+        header = stream.read(encryption.HEADER_BYTES)
+        if not header.startswith(encryption.FAMILY):
+            stream.seek(0)
+            return stream
+        with stream:
             if header != self._unlocked[0]:
                 self._unlocked = header, self._unlock(header + stream.read())
         return io.BytesIO(self._unlocked[1])
 
     def _unlock(self, locked: bytes) -> bytes:
+        if not locked.startswith(encryption.MAGIC):
+            raise InputError(f"{self.path} is locked in a newer format, or is damaged; upgrade ptykit to read it")
         self._passphrase = self._passphrase or (self._ask(self.path) if self._ask else None)
         if not self._passphrase:
             raise InputError(f"the key {self.path} is locked; put its passphrase in PTYKIT_PASSPHRASE")
@@ -105,6 +133,15 @@ class Archive:
                 yield
         except OSError as error:
             raise InputError(f"cannot write the key {self.path}: {error.strerror or first_line(error)}") from error
+
+
+def check_directory(entries: zipfile.ZipFile) -> None:
+    """No checksum covers a ZIP's directory, where one changed byte could hide a mark and so clear a thief."""
+    for info in entries.infolist():
+        # Opening compares the name with the entry's own header. A comment here is a later record, swallowed.
+        entries.open(info).close()
+        if info.comment or len(info.extra) > 46:
+            raise zipfile.BadZipFile("the directory is damaged")
 
 
 def _append(stream: BinaryIO, entries: Mapping[str, bytes]) -> None:

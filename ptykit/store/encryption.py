@@ -3,7 +3,8 @@
 import secrets
 import unicodedata
 
-MAGIC = b"ptykit-locked-1\n"
+FAMILY = b"ptykit-locked-"
+MAGIC = FAMILY + b"1\n"
 SALT_BYTES, NONCE_BYTES = 16, 12
 HEADER_BYTES = len(MAGIC) + SALT_BYTES + NONCE_BYTES
 

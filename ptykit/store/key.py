@@ -5,6 +5,7 @@ import io
 import json
 import secrets
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Literal
@@ -14,7 +15,7 @@ from pydantic import Field, TypeAdapter
 
 from ptykit.errors import InputError
 from ptykit.marks import Challenge, Hash, Mark, Record, copies_of, derive
-from ptykit.store.archive import Archive, Passphrase
+from ptykit.store.archive import Archive, Passphrase, check_directory
 from ptykit.tensors import Array
 
 VERSION = 1
@@ -26,6 +27,14 @@ class _Header(Record):
     version: int
     created: str
     secret: Hash
+
+
+@dataclass(frozen=True)
+class Export:
+    created: str
+    mark: str
+    """Its digest."""
+    recipient: str
 
 
 def now() -> str:
@@ -42,14 +51,15 @@ class Key:
                 case {"version": int(version)} if version > VERSION:
                     raise InputError(f"{self.path} has key format {version}; upgrade ptykit to read it")
             header = _Header.model_validate_json(text)
+            check_directory(entries)
         self.created = header.created
         self._secret = bytes.fromhex(header.secret)
 
     @staticmethod
-    def create(path: Path) -> bool:
-        """Write a new key, unless the file exists."""
+    def create(path: Path, passphrase: str | None = None) -> bool:
+        """Write a new key, unless the file exists. It is locked if a passphrase is given."""
         header = _Header(format="ptykit-key", version=VERSION, created=now(), secret=secrets.token_hex(32))
-        return Archive(path).create({"key.json": header.model_dump_json().encode()})
+        return Archive(path).create({"key.json": header.model_dump_json().encode()}, passphrase)
 
     @property
     def id(self) -> str:
@@ -58,8 +68,12 @@ class Key:
     @property
     def exposed(self) -> bool:
         """Whether evidence was exported from it, which shows its backgrounds to others."""
+        return bool(self.exports())
+
+    def exports(self) -> list[Export]:
         with self.archive.open() as entries:
-            return any(name.startswith("exports/") for name in entries.namelist())
+            names = (name for name in entries.namelist() if name.startswith("exports/"))
+            return [TypeAdapter(Export).validate_json(entries.read(name)) for name in names]
 
     def rng(self, purpose: str) -> np.random.Generator:
         return np.random.default_rng(int.from_bytes(derive(self._secret, "generator", purpose)))

@@ -31,12 +31,33 @@ def current_path() -> Path | None:
 
 def key_for_marking(path: Path | None, passphrase: Passphrase = None) -> Key:
     """The key at `path` or else the keyring's current one, made if need be. An exposed key is never the default."""
+    inherited = None
     if path is None:
-        if (current := current_path()) and not (key := Key(current, passphrase)).exposed:
-            return key
+        if current := current_path():
+            if not (key := Key(current, passphrase)).exposed:
+                return key
+            inherited = key.archive.passphrase
         path = folder() / f"key-{_number(current) + 1 if current else 1}.key"
-    Key.create(path)
-    return Key(path, passphrase)
+    Key.create(path, inherited)
+    return Key(path, inherited or passphrase)
+
+
+def existing_path(key: str | Path | None) -> Path:
+    """The key that was named, or else the current one, or else the only one."""
+    if key is not None:
+        return Path(key)
+    if current := current_path():
+        return current
+    match paths():
+        case []:
+            raise InputError(f"there is no key in {folder()}; run ptykit wrap first, or give a key with --key")
+        case [only]:
+            return only
+    raise InputError(f"there are several keys in {folder()}; choose one with --key")
+
+
+def existing(key: str | Path | None, passphrase: Passphrase = None) -> Key:
+    return Key(existing_path(key), passphrase)
 
 
 @dataclass(frozen=True)
@@ -68,9 +89,12 @@ def find_marks(key: str | Path | None, mark: str | None, passphrase: Passphrase 
 
 
 def one_mark(key: str | Path | None, mark: str | None, passphrase: Passphrase = None) -> tuple[Key, Mark]:
-    marks = find_marks(key, mark, passphrase).marks
+    found = find_marks(key, mark, passphrase)
+    marks = found.marks
+    if found.unreadable and not mark:
+        raise InputError(f"{found.unreadable[0]}; or choose a mark of another key with --mark")
     if len(marks) > 1:
-        newest = ", ".join(f"{found.id} ({found.challenge.model})" for _, found in reversed(marks[-5:]))
+        newest = ", ".join(f"{one.id} ({one.challenge.model})" for _, one in reversed(marks[-5:]))
         raise InputError(f"there are {len(marks)} marks; choose one with --mark. The newest: {newest}")
     return marks[0]
 
