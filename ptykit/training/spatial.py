@@ -1,0 +1,135 @@
+"""The ONNX operators that slide over or resample an image, in torch."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor
+from torch.nn import functional
+
+from ptykit.errors import InputError
+
+Numbers = Sequence[int]
+
+
+class Unsupported(InputError):
+    """The graph holds something that has no torch counterpart here."""
+
+    def __init__(self, what: str) -> None:
+        super().__init__(f"ptykit cannot train a model with {what}; export it without that")
+
+
+def convolve(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    auto_pad: str = "NOTSET",
+    dilations: Numbers = (),
+    group: int = 1,
+    kernel_shape: Numbers = (),
+    pads: Numbers = (),
+    strides: Numbers = (),
+) -> Tensor:
+    before, after = _padding(x, weight.shape[2:], auto_pad, dilations, pads, strides)
+    if before != after:
+        x, before = _padded(x, before, after, 0), [0] * len(before)
+    return getattr(functional, f"conv{x.ndim - 2}d")(x, weight, bias, strides or 1, before, dilations or 1, group)
+
+
+def max_pool(
+    x: Tensor,
+    kernel_shape: Numbers,
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Numbers = (),
+    pads: Numbers = (),
+    storage_order: int = 0,
+    strides: Numbers = (),
+) -> Tensor:
+    before, after = _padding(x, kernel_shape, auto_pad, dilations, pads, strides)
+    if before != after:
+        x, before = _padded(x, before, after, -math.inf), [0] * len(before)
+    pool = getattr(functional, f"max_pool{x.ndim - 2}d")
+    return pool(x, kernel_shape, strides or 1, before, dilations or 1, bool(ceil_mode))
+
+
+def average_pool(
+    x: Tensor,
+    kernel_shape: Numbers,
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+    dilations: Numbers = (),
+    pads: Numbers = (),
+    strides: Numbers = (),
+) -> Tensor:
+    if any(dilation != 1 for dilation in dilations):
+        raise Unsupported("a dilated AveragePool")
+    before, after = _padding(x, kernel_shape, auto_pad, dilations, pads, strides)
+
+    def pool(planes: Tensor, padding: Any) -> Tensor:
+        function = getattr(functional, f"avg_pool{x.ndim - 2}d")
+        return function(planes, kernel_shape, strides or 1, padding, bool(ceil_mode), bool(count_include_pad))
+
+    if before == after:
+        return pool(x, before)
+    means = pool(_padded(x, before, after, 0), 0)
+    return means if count_include_pad else means / pool(_padded(x.new_ones(1, 1, *x.shape[2:]), before, after, 0), 0)
+
+
+def pad(x: Tensor, pads: Numbers, value: Any = None, axes: Numbers = (), mode: str = "constant") -> Tensor:
+    before, after = [0] * x.ndim, [0] * x.ndim
+    for index, axis in enumerate(axes or range(x.ndim)):
+        before[axis], after[axis] = pads[index], pads[index + len(pads) // 2]
+    if mode == "constant":
+        return _padded(x, before, after, value[0] if isinstance(value, list) else value or 0)
+    return _padded(x, before[2:], after[2:], None, {"edge": "replicate", "wrap": "circular"}.get(mode, mode))
+
+
+def grid_sample(
+    x: Tensor, grid: Tensor, align_corners: int = 0, mode: str = "linear", padding_mode: str = "zeros"
+) -> Tensor:
+    mode = {"linear": "bilinear", "cubic": "bicubic"}.get(mode, mode)
+    return functional.grid_sample(x, grid, mode, padding_mode, bool(align_corners))
+
+
+def resize(
+    x: Tensor,
+    roi: Any = None,
+    scales: Sequence[float] = (),
+    sizes: Numbers = (),
+    antialias: int = 0,
+    coordinate_transformation_mode: str = "half_pixel",
+    cubic_coeff_a: float = -0.75,
+    exclude_outside: int = 0,
+    extrapolation_value: float = 0,
+    keep_aspect_ratio_policy: str = "stretch",
+    mode: str = "nearest",
+    nearest_mode: str = "round_prefer_floor",
+) -> Tensor:
+    size: dict[str, Any] = {"size": sizes[2:]} if sizes else {"scale_factor": scales[2:]}
+    placing = coordinate_transformation_mode
+    if (mode, placing, nearest_mode) == ("nearest", "asymmetric", "floor"):
+        return functional.interpolate(x, **size)
+    if mode == "nearest" or placing not in ("half_pixel", "pytorch_half_pixel", "align_corners"):
+        raise Unsupported(f"a {mode} Resize with {placing} coordinates")
+    aligned = placing == "align_corners"
+    return functional.interpolate(x, **size, mode=f"bi{mode}", align_corners=aligned, antialias=bool(antialias))
+
+
+def _padding(
+    x: Tensor, kernel: Numbers, auto_pad: str, dilations: Numbers, pads: Numbers, strides: Numbers
+) -> tuple[list[int], list[int]]:
+    """What goes before and after each spatial axis."""
+    rank = len(kernel)
+    if not auto_pad.startswith("SAME"):
+        return list(pads[:rank] or [0] * rank), list(pads[rank:] or [0] * rank)
+    axes = zip(x.shape[2:], kernel, dilations or [1] * rank, strides or [1] * rank, strict=True)
+    totals = [max(0, (side - 1) // stride * stride + (k - 1) * gap + 1 - side) for side, k, gap, stride in axes]
+    less, more = [total // 2 for total in totals], [total - total // 2 for total in totals]
+    return (less, more) if auto_pad == "SAME_UPPER" else (more, less)
+
+
+def _padded(x: Tensor, before: Numbers, after: Numbers, value: float | None, mode: str = "constant") -> Tensor:
+    amounts = [amount for pair in zip(before[::-1], after[::-1], strict=True) for amount in pair]
+    return functional.pad(x, amounts, mode, value)
