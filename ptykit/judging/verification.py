@@ -64,7 +64,7 @@ class EvidenceInfo:
     log2_forgery_work: float = 0.0
     """A false claimant would expect to try at least 2 to this power label keys to reach this p."""
     insufficient: bool = False
-    """Whether p would convince the owner, at the default level, but is too weak for a judge."""
+    """Whether p is small, at most 0.05, and yet too weak for evidence."""
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import re
 import zipfile
 import zlib
 from dataclasses import dataclass
@@ -121,6 +122,8 @@ def _parse(data: bytes) -> Evidence:
             raise InputError("its leaves are not a sorted list of distinct hashes")
         if leaf(mark, copy) not in leaves:
             raise InputError("its challenge, recipient and label key are not among those that were committed to")
+        if archive.getinfo("queries").file_size != mark.challenge.query_bytes:
+            raise InputError("its queries have another size than its challenge says")
         queries = _entry(archive, "queries")
     mark.queries()
     return Evidence(mark, commitment)
@@ -144,6 +147,8 @@ def _check_challenge(mark: Mark) -> None:
         challenge: Challenge = mark.challenge
     except InputError as error:
         raise InputError("its challenge asks for an input that ptykit cannot feed") from error
-    texts = [challenge.model, challenge.created, *(layer.scheme for layer in challenge.layers)]
+    if not re.fullmatch("[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}Z", challenge.created):
+        raise InputError("its challenge's date is not a time in UTC")
+    texts = [challenge.model, *(layer.scheme for layer in challenge.layers)]
     if len(challenge.layers) > MOST_LAYERS or max(map(len, texts)) > LONGEST_TEXT:
         raise InputError(f"its challenge has over {MOST_LAYERS} layers, or a name of over {LONGEST_TEXT} characters")

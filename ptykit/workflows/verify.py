@@ -19,8 +19,11 @@ if TYPE_CHECKING:
     from torch import nn
 
     from ptykit.data import Sample
+    from ptykit.judging.claims import Claim
     from ptykit.judging.inquiry import Inquiry
+    from ptykit.marks import Mark
     from ptykit.store.archive import Passphrase
+    from ptykit.store.keyring import Found
     from ptykit.tensors import Suspect
 
 EXTRA_TESTS = 64
@@ -32,6 +35,11 @@ def verify(
     key: str | Path | None = None,
     mark: str | None = None,
     passphrase: Passphrase = None,
+    evidence: str | Path | None = None,
+    commitment: str | None = None,
+    authority: str | Path | None = None,
+    report: str | Path | None = None,
+    show_triggers: bool = False,
     data: str | Path | None = None,
     class_names: Sequence[str] | None = None,
     verifier: str | None = None,
@@ -54,32 +62,90 @@ def verify(
         raise InputError(f"--memory-gb must be above 0, not {memory_gb}")
     options = Settings(settings)
     access = Access(device, timeout, memory_gb and int(memory_gb * 2**30), protocol, arch, trust_code)  # type: ignore[arg-type]
-    with open_suspect(suspect, access, options) as opened:
-        # Imported here, so that they load while the sandbox's child loads the suspect.
-        from ptykit.judging.examination import Terms
-        from ptykit.judging.inquiry import inquire
-        from ptykit.significance import DEFAULT_LEVEL
-        from ptykit.store import keyring
+    if show_triggers and report is None:
+        raise InputError("--show-triggers puts triggers in the report; give --report OUT.html as well")
+    if report is not None:
+        from ptykit.report import destination
 
-        found = keyring.find_marks(key, mark, passphrase)
-        marks = [mark for _, mark in reversed(found.marks)]
-        verifiers = {name: options.make("verifier", verifier or name) for name in {m.challenge.verifier for m in marks}}
-        options.check_all_used()
-        log10_level, extra_tests = math.log10(level or DEFAULT_LEVEL), _labelled(data)
-        inquiry = inquire(
-            opened.suspect,
-            marks,
-            lambda mark, tries: Terms(verifiers[mark.challenge.verifier], log10_level, tries, extra_tests),
-            class_names,
-        )
-        result = summarise(inquiry, opened, log10_level, len(marks))
-    if inquiry.finding:
-        chosen = inquiry.finding.mark
+        report = destination(report, [suspect, key, evidence, authority])
+
+    if evidence is None:
+        if commitment is not None or authority is not None:
+            raise InputError("--commitment and --authority check an evidence file; give it with --evidence")
+        with open_suspect(suspect, access, options) as opened:
+            # Imported here, so that they load while the sandbox's child loads the suspect.
+            from ptykit.store import keyring
+
+            found = keyring.find_marks(key, mark, passphrase)
+            result, chosen = _as_owner(opened, found, options, verifier, level, _labelled(data), class_names)
+    else:
+        from ptykit.judging.claims import open_claim
+
+        choices = {
+            "key": key,
+            "mark": mark,
+            "level": level,
+            "verifier": verifier,
+            "data": data,
+            "class-names": class_names,
+        }
+        if given := [f"--{name}" for name, value in choices.items() if value is not None]:
+            raise InputError(f"evidence is judged by fixed rules and from its file alone; leave out {', '.join(given)}")
+        claim = open_claim(evidence, commitment, authority)
+        with open_suspect(suspect, access, options) as opened:
+            result, chosen = _as_judge(opened, claim, options), claim.mark
+
+    if report is not None:
+        from ptykit.report import write
+
+        write(report, result, chosen if show_triggers else None)
+        result = replace(result, report=str(report))
+    return result
+
+
+def _as_owner(
+    opened: Opened,
+    found: Found,
+    options: Settings,
+    verifier: str | None,
+    level: float | None,
+    extra_tests: Sample | None,
+    class_names: Sequence[str] | None,
+) -> tuple[Verification, Mark | None]:
+    from ptykit.judging.examination import Terms
+    from ptykit.judging.inquiry import inquire
+    from ptykit.significance import DEFAULT_LEVEL
+
+    marks = [mark for _, mark in reversed(found.marks)]
+    verifiers = {name: options.make("verifier", verifier or name) for name in {m.challenge.verifier for m in marks}}
+    options.check_all_used()
+    log10_level = math.log10(level or DEFAULT_LEVEL)
+    inquiry = inquire(
+        opened.suspect,
+        marks,
+        lambda mark, tries: Terms(verifiers[mark.challenge.verifier], log10_level, tries, extra_tests),
+        class_names,
+    )
+    result = summarise(inquiry, opened, log10_level, len(marks))
+    chosen = inquiry.finding.mark if inquiry.finding else None
+    if chosen:
         path = next(owner.path for owner, candidate in found.marks if candidate is chosen)
         result = replace(result, key=str(path), verifier=verifiers[chosen.challenge.verifier].name)
     if found.unreadable and result.verdict is Verdict.NOT_VERIFIED:
         result = replace(result, verdict=Verdict.INCONCLUSIVE, reason="Not every key in the keyring could be tried.")
-    return replace(result, notes=(*result.notes, *(f"Skipped: {problem}" for problem in found.unreadable)))
+    return replace(result, notes=(*result.notes, *(f"Skipped: {problem}" for problem in found.unreadable))), chosen
+
+
+def _as_judge(opened: Opened, claim: Claim, options: Settings) -> Verification:
+    from ptykit.judging.claims import VERIFIER, weighed
+    from ptykit.judging.examination import Terms
+    from ptykit.judging.inquiry import inquire
+    from ptykit.significance import LOG10_EVIDENCE_LEVEL
+
+    terms = Terms(options.make("verifier", VERIFIER), LOG10_EVIDENCE_LEVEL, claim.info.leaves, may_stop_early=False)
+    options.check_all_used()
+    inquiry = inquire(opened.suspect, [claim.mark], lambda *_: terms)
+    return weighed(replace(summarise(inquiry, opened, LOG10_EVIDENCE_LEVEL, 1), verifier=VERIFIER), claim)
 
 
 def summarise(inquiry: Inquiry, opened: Opened, log10_level: float, mark_count: int) -> Verification:
@@ -87,7 +153,7 @@ def summarise(inquiry: Inquiry, opened: Opened, log10_level: float, mark_count: 
     result = Verification(Verdict.INCONCLUSIVE, reason, opened.description, opened.sha256, log10_level)
     if (finding := inquiry.finding) is None:
         return result
-    mark, tally, challenge = finding.mark, finding.tally, finding.mark.challenge
+    mark, tally = finding.mark, finding.tally
     notes = json.loads(getattr(opened.suspect, "metadata", {}).get("torch.notes", "[]")) if _is_torch(opened) else []
     if finding.verdict is not Verdict.VERIFIED:
         if finding.unanswered and (problem := getattr(opened.suspect, "problem", None)):
@@ -117,17 +183,7 @@ def summarise(inquiry: Inquiry, opened: Opened, log10_level: float, mark_count: 
         decoy_threshold=tally.decoys.threshold,
         unanswered=finding.unanswered,
         recipients=finding.recipients,
-        mark=MarkInfo(
-            mark.id,
-            mark.digest.hex(),
-            challenge.created,
-            challenge.model,
-            challenge.model_sha256,
-            tuple(layer.scheme for layer in challenge.layers),
-            challenge.classes,
-            challenge.symbols,
-            len(mark.copies),
-        ),
+        mark=MarkInfo.of(mark),
         marks_tried=inquiry.fitting,
         convention=finding.convention and str(finding.convention),
         notes=tuple(notes),
