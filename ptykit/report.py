@@ -21,6 +21,7 @@ from ptykit.wording import probability
 
 UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 """Controls, characters that could reorder the words around a name, and undecodable bytes of file names."""
+SUPERSCRIPTS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
 SCALES = ("", " thousand", " million", " billion", " trillion")
 
 
@@ -58,12 +59,12 @@ def write(path: Path, result: Verification, pictured: Mark | None) -> None:
 
 
 def odds(log10: float) -> str:
-    """The N of "one in N", rounded down so that it never claims more than was shown."""
+    """What follows "once in", rounded down so that it never claims more than was shown."""
     digits = int(-log10 + 1e-9)
     first = int(10 ** (-log10 - digits) + 1e-6)
     if digits >= 3 * len(SCALES):
-        return f"a number written as 1 followed by {digits:,} zeros"
-    return f"{first * 10 ** (digits % 3)}{SCALES[digits // 3]}"
+        return f"10{str(digits).translate(SUPERSCRIPTS)} times (1 followed by {digits:,} zeros)"
+    return f"{first * 10 ** (digits % 3)}{SCALES[digits // 3]} times"
 
 
 def _as_text(value: Any) -> Any:

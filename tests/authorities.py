@@ -37,6 +37,8 @@ class Authority:
         self.openssl(f"{request} -extensions root -keyout root.private -out root.pem -subj", "/CN=Test root")
         self.openssl(
             f"{request} -extensions signer -CA root.pem -CAkey root.private -keyout signer.private -out signer.pem",
+            "-set_serial",
+            "7",
             "-subj",
             f"/CN={name}",
         )

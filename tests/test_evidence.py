@@ -3,6 +3,7 @@ import hashlib
 import json
 import math
 import shutil
+import ssl
 import stat
 import warnings
 from dataclasses import replace
@@ -19,7 +20,7 @@ from cases import changed, entries_of
 from ptykit import InputError, Verdict
 from ptykit.marks import derive
 from ptykit.significance import log10_p
-from ptykit.store import timestamps
+from ptykit.store import commitments, timestamps
 from ptykit.store.key import Key
 from servers.mocks import Answer, serve
 
@@ -125,6 +126,25 @@ class TestTimestamps:
         case.authority.openssl("x509 -in root.pem -outform der -out", tmp_path / "root.cer")
         with case.authority.serving("-chain root.pem") as server:
             assert ptykit.keys.commit(timestamp=server.url, authority=tmp_path / "root.cer").timestamp.trusted
+        token = commitments.stored(Key(key))[0].tokens[-1]
+        root, signer = (
+            ssl.PEM_cert_to_DER_cert((case.authority.folder / n).read_text()) for n in ("root.pem", "signer.pem")
+        )
+        assert signer + root in token
+        for order in signer + root, root + signer:
+            assert timestamps.check(
+                token.replace(signer + root, order), case.commitment, timestamps.Authority.read(case.authority.root)
+            ).trusted
+
+    def test_certificates_inside_a_token_earn_no_trust(self, case, key, tmp_path):
+        impostor = Authority(tmp_path / "impostor", "A famous authority")
+        for authority, chain, message in [
+            (impostor, impostor.root, "not signed by"),
+            (case.authority, impostor.folder / "signer.pem", "exactly one certificate"),
+        ]:
+            shutil.copy(chain, authority.folder / "chain.pem")
+            with authority.serving("-chain chain.pem") as server, pytest.raises(InputError, match=message):
+                ptykit.keys.commit(timestamp=server.url, authority=case.authority.root)
 
     def test_the_authority_learns_only_a_hash(self, case, key):
         with case.authority.serving() as server:

@@ -122,10 +122,16 @@ def test_a_bad_destination_is_refused_before_any_query(case, tmp_path):
 
 @pytest.mark.parametrize(
     ("p", "words"),
-    [(0.1, "10"), (0.03, "30"), (1e-6, "1 million"), (1.1e-6, "900 thousand"), (2**-80, "followed by 24 zeros")],
+    [
+        (0.1, "10 times"),
+        (0.03, "30 times"),
+        (1e-6, "1 million times"),
+        (1.1e-6, "900 thousand times"),
+        (2**-80, "10²⁴ times (1 followed by 24 zeros)"),
+    ],
 )
 def test_odds_are_rounded_down(p, words):
-    assert odds(np.log10(p)).endswith(words)
+    assert odds(np.log10(p)) == words
 
 
 def test_a_strangers_names_cannot_reorder_the_page(case, report, tmp_path):

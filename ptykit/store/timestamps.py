@@ -102,10 +102,12 @@ def _post(url: str, request: bytes) -> bytes:
 
 def _signer(response: TimeStampResponse) -> str:
     (signer,) = response.signed_data.signer_infos
-    for certificate in map(x509.load_der_x509_certificate, response.signed_data.certificates):
-        if (certificate.issuer, certificate.serial_number) == (signer.issuer, signer.serial_number):
-            return certificate.subject.rfc4514_string()[:300]
-    raise InputError("the timestamp lacks its signer's certificate")
+    certificates = map(x509.load_der_x509_certificate, response.signed_data.certificates)
+    named = [one for one in certificates if (one.issuer, one.serial_number) == (signer.issuer, signer.serial_number)]
+    # With two, one could pass the signature check while a forged twin gives the name and the right to stamp.
+    if len(named) != 1:
+        raise InputError("the timestamp does not hold exactly one certificate of its signer")
+    return named[0].subject.rfc4514_string()[:300]
 
 
 def _decode(token: bytes) -> TimeStampResponse:

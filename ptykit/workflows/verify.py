@@ -185,7 +185,7 @@ def summarise(inquiry: Inquiry, opened: Opened, log10_level: float, mark_count: 
         recipients=finding.recipients,
         mark=MarkInfo.of(mark),
         marks_tried=inquiry.fitting,
-        convention=finding.convention and str(finding.convention),
+        convention=str(finding.convention) if finding.convention else None,
         notes=tuple(notes),
     )
 
