@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from ptykit.cli import challenge, keys, plan, plugins, verify, wrap
+from ptykit.cli import attack, audit, challenge, gate, keys, plan, plugins, verify, wrap
 from ptykit.cli.common import printable
 from ptykit.errors import CheckError, InputError
 
@@ -30,7 +30,15 @@ def build_app(with_schemes: bool = True) -> typer.Typer:
     app = typer.Typer(rich_markup_mode=None, pretty_exceptions_enable=False, no_args_is_help=True)
     app.callback()(_root)
     app.command("wrap")(wrap.with_scheme_flags() if with_schemes else wrap.without_scheme_flags())
-    for command in verify.verify, challenge.challenge, plan.plan, plugins.plugins:
+    for command in (
+        verify.verify,
+        challenge.challenge,
+        gate.gate,
+        plan.plan,
+        attack.attack,
+        audit.audit,
+        plugins.plugins,
+    ):
         app.command()(command)
     app.add_typer(keys.app, name="keys")
     return app

@@ -1,0 +1,35 @@
+"""What the attacks on queries share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from ptykit.attacking.protocol import AttackJob, Service
+from ptykit.errors import InputError
+
+if TYPE_CHECKING:
+    from numpy.random import Generator
+
+    from ptykit.tensors import Array, Images
+
+
+def in_front(job: AttackJob, change: Callable[[Array, Generator], Array]) -> Service:
+    """The stolen model behind `change`, which gets one image at a time and may return any real values."""
+    import numpy as np
+
+    rng = np.random.default_rng(job.seed)
+
+    def scores(images: Images) -> Array:
+        changed = np.empty_like(images)
+        for index, image in enumerate(images):
+            changed[index] = np.rint(change(image, rng)).clip(0, 255)
+        return job.scores(changed)
+
+    return Service(scores)
+
+
+def check_range(attack: object, option: str, lowest: float, highest: float) -> None:
+    if not lowest <= (value := getattr(attack, option)) <= highest:
+        name = attack.name  # type: ignore[attr-defined]
+        raise InputError(f"{name}.{option} must be from {lowest:g} to {highest:g}, not {value}")

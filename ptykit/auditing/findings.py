@@ -1,0 +1,88 @@
+"""Sum runs up by attack and setting."""
+
+import inspect
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ptykit.attacking.protocol import Family
+from ptykit.attacking.results import Measurement, Outcome
+from ptykit.auditing.trials import Run, Trial
+
+REMEDIES = {
+    Family.INPUT: "Add a scheme whose triggers withstand this change, and audit again.",
+    Family.MODEL: "Add a scheme that withstands this change, or serve the model from an API and ship no file.",
+    Family.EXTRACTION: "A student learns only what its queries show. Add a scheme that is built to pass into "
+    "students, and limit how many queries each user may make.",
+    Family.ADAPTIVE: "Add a scheme that works in another way, so that one trick does not beat both.",
+}
+GATE_REMEDY = (
+    "Whoever holds the file can find a side branch in it. Add a scheme that marks the weights too, or serve the model "
+    "from an API and ship no file."
+)
+
+
+@dataclass(frozen=True)
+class Row:
+    """One attack at one setting."""
+
+    attack: str
+    family: Family
+    summary: str
+    options: dict[str, Any]
+    role: str
+    """main, or a variant or a point of the curve."""
+    strength: str | None
+    """The option that the curve varies."""
+    approximation: str | None
+    singles_out_gate: bool
+    remedy: str | None
+    runs: tuple[Run, ...]
+    worst: Measurement | None
+    """The seed's that went best for the thief. None if every run was skipped or failed."""
+
+    @property
+    def measurements(self) -> list[Measurement]:
+        return [run.measurement for run in self.runs if run.measurement]
+
+
+def rows_of(runs: Iterable[tuple[Trial, Run]]) -> list[Row]:
+    groups: dict[str, list[tuple[Trial, Run]]] = {}
+    for trial, run in runs:
+        groups.setdefault(repr((trial.attack.name, trial.options)), []).append((trial, run))
+    rows = [_row(group[0][0], tuple(run for _, run in group)) for group in groups.values()]
+    return sorted(rows, key=lambda row: (list(Family).index(row.family), row.attack))
+
+
+def cheapest_first(rows: Sequence[Row], outcome: Outcome) -> list[Row]:
+    """The rows with this outcome, by accuracy lost and then by time."""
+    found = [(row.worst, row) for row in rows if row.worst and row.worst.outcome is outcome]
+    return [row for _, row in sorted(found, key=lambda pair: _price(pair[0]))]
+
+
+def _row(trial: Trial, runs: tuple[Run, ...]) -> Row:
+    profile = trial.attack.profile
+    return Row(
+        attack=trial.attack.name,
+        family=profile.family,
+        summary=(inspect.getdoc(trial.attack) or "").partition("\n")[0],
+        options=trial.options,
+        role=trial.role,
+        strength=profile.strength,
+        approximation=profile.approximation,
+        singles_out_gate=profile.singles_out_gate,
+        remedy=profile.remedy or (GATE_REMEDY if profile.singles_out_gate else REMEDIES.get(profile.family)),
+        runs=runs,
+        worst=min((run.measurement for run in runs if run.measurement), key=_gravity, default=None),
+    )
+
+
+def _price(found: Measurement) -> tuple[float, float]:
+    return max(0, found.cost.points) if found.cost else 100, found.seconds
+
+
+def _gravity(found: Measurement) -> tuple[float, ...]:
+    rank = list(Outcome).index(found.outcome)
+    if found.outcome is Outcome.SURVIVED and found.evidence:
+        return rank, found.evidence.trigger_hits
+    return rank, -(found.k or 0), *_price(found)

@@ -1,0 +1,48 @@
+"""Finished trials on disk, so that an audit can resume."""
+
+import hashlib
+import json
+from importlib import metadata
+from pathlib import Path
+
+from pydantic import TypeAdapter, ValidationError
+
+from ptykit.attacking.arena import Arena
+from ptykit.attacking.results import Measurement
+from ptykit.auditing.trials import Run, Trial
+from ptykit.files import atomic_write, sha256_of
+from ptykit.onnx_files import sidecars
+from ptykit.registry import installed
+
+MEASUREMENT = TypeAdapter(Measurement)
+
+
+class Journal:
+    """A result's name covers all that it depends on. Trials that failed or were skipped are tried again."""
+
+    def __init__(self, folder: Path, arena: Arena) -> None:
+        assert arena.docket and arena.benchmark
+        self._folder = folder
+        files = [file for model in (arena.model, *arena.accomplices) for file in (model, *sidecars(model))]
+        facts = [*map(sha256_of, files), arena.docket.mark.digest, arena.docket.terms, arena.interface]
+        self._arena = hashlib.sha256(repr([*facts, arena.benchmark.least, len(arena.images)]).encode())
+        for array in arena.images, arena.labels, arena.benchmark.images, arena.benchmark.truths:
+            self._arena.update(b"none" if array is None else array.data)
+
+    def recall(self, trial: Trial) -> Run | None:
+        try:
+            return Run(trial.seed, MEASUREMENT.validate_json(self._path(trial).read_bytes()))
+        except (FileNotFoundError, ValidationError):
+            return None
+
+    def record(self, trial: Trial, run: Run) -> None:
+        if run.measurement:
+            with atomic_write(self._path(trial)) as stream:
+                stream.write(MEASUREMENT.dump_json(run.measurement))
+
+    def _path(self, trial: Trial) -> Path:
+        packages = {"ptykit", installed().find("attack", trial.attack.name).package}
+        versions = sorted(found.version for package in packages for found in metadata.distributions(name=package))
+        digest = self._arena.copy()
+        digest.update(json.dumps([trial.options, trial.seed, trial.brief, versions], default=repr).encode())
+        return self._folder / f"{trial.attack.name}-{digest.hexdigest()[:32]}.json"

@@ -1,0 +1,91 @@
+"""An audit's result, and its two files."""
+
+import json
+from dataclasses import asdict, dataclass
+from importlib import metadata, resources
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from ptykit.attacking.protocol import Family
+from ptykit.attacking.results import CHEAP, MEANINGS, Measurement, Outcome
+from ptykit.auditing.findings import Row, cheapest_first
+from ptykit.auditing.formal import Formal
+from ptykit.files import atomic_write
+from ptykit.report import UNSAFE
+from ptykit.store.key import now
+from ptykit.wording import probability
+
+
+@dataclass(frozen=True)
+class Audit:
+    model: str
+    model_sha256: str
+    mark: str
+    schemes: tuple[str, ...]
+    limits: tuple[str, ...]
+    """What the schemes themselves say that they do not survive."""
+    classes: int
+    suite: str
+    thief_images: int
+    baseline: Measurement
+    cheapest_win: Row | None
+    """The removal that cost the thief least."""
+    rows: tuple[Row, ...]
+    not_run: tuple[str, ...]
+    """Installed attacks that were left out."""
+    formal: Formal
+    trials: int
+    resumed: int
+    """How many of the trials an earlier audit had finished."""
+    seconds: float
+
+
+def write_report(audit: Audit, folder: Path) -> None:
+    page = _render(
+        a=audit,
+        wins=_once_each(cheapest_first(audit.rows, Outcome.REMOVED)),
+        escapes=_once_each(cheapest_first(audit.rows, Outcome.INCONCLUSIVE)),
+        curves=_curves(audit.rows),
+        families=list(Family),
+        meanings=MEANINGS,
+        cheap=CHEAP,
+    )
+    for name, text in ("report.json", json.dumps(asdict(audit), default=str, indent=2)), ("report.html", page):
+        with atomic_write(folder / name) as stream:
+            stream.write(text.encode())
+
+
+def _render(**values: Any) -> str:
+    """The page starts from the stylesheet of the verdict's report."""
+    assets = resources.files("ptykit_assets")
+    style = assets.joinpath("report.html").read_text("utf-8").partition("<style>")[2].partition("</style>")[0]
+    environment = jinja2.Environment(
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=lambda value: UNSAFE.sub("\ufffd", value) if type(value) is str else value,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(probability=probability)
+    template = environment.from_string(assets.joinpath("audit.html").read_text("utf-8"))
+    return template.render(**values, style=style, made=now(), version=metadata.version("ptykit"))
+
+
+def _once_each(rows: list[Row]) -> list[Row]:
+    first: dict[str, Row] = {}
+    for row in rows:
+        first.setdefault(row.attack, row)
+    return list(first.values())
+
+
+def _curves(rows: tuple[Row, ...]) -> list[list[Row]]:
+    """Each attack's measured points, by strength."""
+
+    def strength(row: Row) -> Any:
+        return row.options[row.strength or ""]
+
+    measured = [row for row in rows if row.role != "variant" and row.worst and row.worst.evidence]
+    names = dict.fromkeys(row.attack for row in measured if row.role == "curve")
+    return [sorted((row for row in measured if row.attack == name), key=strength) for name in names]
