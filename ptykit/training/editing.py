@@ -60,6 +60,14 @@ def drop_unused(graph: onnx.GraphProto) -> None:
                 del entries[index]
 
 
+def rename(graph: onnx.GraphProto, old: str, new: str) -> None:
+    """In every node, but not in the lists of the model's inputs and outputs."""
+    for node in nodes_in(graph):
+        for ends in node.input, node.output:
+            if old in ends:
+                ends[:] = [new if name == old else name for name in ends]
+
+
 def store(tensor: onnx.TensorProto, values: Array) -> None:
     """Replace a constant's values. It keeps its name and type."""
     dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type)

@@ -11,7 +11,7 @@ import torch
 from onnx import numpy_helper
 from torch import Tensor, nn
 
-from ptykit.training.editing import attributes_of, constants_in, nodes_in
+from ptykit.training.editing import attributes_of, constants_in, nodes_in, reads
 from ptykit.training.operators import LITERAL_FROM, OPERATORS
 from ptykit.training.spatial import Unsupported
 
@@ -22,6 +22,8 @@ class _Step:
     inputs: list[str]
     outputs: list[str]
     attributes: dict[str, Any]
+    reads: set[str]
+    """Its inputs, and what its branches read."""
 
 
 class Interpreter(nn.Module):
@@ -65,11 +67,12 @@ class Interpreter(nn.Module):
         # As after half() or double() on a module that holds this one.
         values |= {name: values[name].to(dtype) for name, dtype in self._dtypes.items() if values[name].dtype != dtype}
         values |= {"": None, **dict(zip(self._inputs, inputs, strict=True))}
-        self._run(self._steps, values, inputs[0].device)
-        return [values[name] for name in wanted or self._outputs]
+        return self._run(self._steps, values, wanted or self._outputs, inputs[0].device)
 
-    def _run(self, steps: list[_Step], values: dict[str, Any], device: torch.device) -> None:
-        for step in steps:
+    def _run(
+        self, steps: list[_Step], values: dict[str, Any], wanted: Sequence[str], device: torch.device
+    ) -> list[Any]:
+        for step, spent in _plan(steps, wanted):
             split = _literal_from(step.kind)
             inputs = [_tensor(values[name], device) for name in step.inputs[:split]]
             inputs += [self._literals[n] if n in self._literals else _literal(values[n]) for n in step.inputs[split:]]
@@ -77,14 +80,26 @@ class Interpreter(nn.Module):
                 # A trace cannot follow the condition. In a gate it only saves time, so the full branch is right.
                 is_traced = torch.jit.is_tracing() or torch.compiler.is_compiling()
                 body, names = step.attributes["then_branch" if is_traced or inputs[0] else "else_branch"]
-                self._run(body, values, device)
-                results = tuple(values[name] for name in names)
+                results = self._run(body, dict(values), names, device)
             else:
                 mode = {"training_mode": self.training} if step.kind == "BatchNormalization" else {}
                 results = OPERATORS[step.kind](*inputs, **(step.attributes | mode))
                 if isinstance(results, Tensor | torch.Size):
-                    results = (results,)
+                    results = [results]
             values.update(zip(step.outputs, results, strict=False))
+            for name in spent:
+                values.pop(name, None)
+        return [values[name] for name in wanted]
+
+
+def _plan(steps: list[_Step], wanted: Sequence[str]) -> list[tuple[_Step, set[str]]]:
+    """The steps that are needed, each with the values that it is the last to read."""
+    needed, plan = set(wanted), []
+    for step in reversed(steps):
+        if not needed.isdisjoint(step.outputs):
+            plan.append((step, step.reads - needed))
+            needed |= step.reads
+    return plan[::-1]
 
 
 def _compile(graph: onnx.GraphProto, opset: int) -> list[_Step]:
@@ -102,7 +117,7 @@ def _compile(graph: onnx.GraphProto, opset: int) -> list[_Step]:
             attributes = {"axis": 1, **attributes, "flatten": True}
         if kind != "If":
             _check(node, OPERATORS.get(kind) if node.domain in ("", "ai.onnx") else None, attributes)
-        steps.append(_Step(kind, list(node.input), list(node.output), attributes))
+        steps.append(_Step(kind, list(node.input), list(node.output), attributes, reads(node)))
     return steps
 
 

@@ -15,8 +15,8 @@ Numbers = Sequence[int]
 class Unsupported(InputError):
     """The graph holds something that has no torch counterpart here."""
 
-    def __init__(self, what: str) -> None:
-        super().__init__(f"ptykit cannot train a model with {what}; export it without that")
+    def __init__(self, what: str, remedy: str = "export it without that") -> None:
+        super().__init__(f"ptykit cannot train a model with {what}; {remedy}")
 
 
 def convolve(
