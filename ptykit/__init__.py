@@ -7,21 +7,32 @@ from ptykit.errors import CheckError, InputError
 
 if TYPE_CHECKING:
     from ptykit import keys
+    from ptykit.audio import Audio
+    from ptykit.guard import Guard
     from ptykit.judging.verification import Verification
+    from ptykit.marking.delivery import Wrapped
     from ptykit.protocols import Verdict
+    from ptykit.workflows.attack import attack
+    from ptykit.workflows.audit import audit
     from ptykit.workflows.challenge import challenge
+    from ptykit.workflows.gate import gate
     from ptykit.workflows.plan import plan
     from ptykit.workflows.plugins import plugins
     from ptykit.workflows.verify import verify
-    from ptykit.workflows.wrap import Wrapped, wrap
+    from ptykit.workflows.wrap import wrap
 
 __all__ = [
+    "Audio",
     "CheckError",
+    "Guard",
     "InputError",
     "Verdict",
     "Verification",
     "Wrapped",
+    "attack",
+    "audit",
     "challenge",
+    "gate",
     "keys",
     "plan",
     "plugins",
@@ -29,7 +40,13 @@ __all__ = [
     "wrap",
 ]
 
-_TYPES = {"Verdict": "protocols", "Verification": "judging.verification", "Wrapped": "workflows.wrap"}
+_TYPES = {
+    "Audio": "audio",
+    "Verdict": "protocols",
+    "Verification": "judging.verification",
+    "Wrapped": "marking.delivery",
+    "Guard": "guard",
+}
 
 
 def __getattr__(name: str) -> Any:

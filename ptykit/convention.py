@@ -1,11 +1,15 @@
 """How pixels become a model's input."""
 
+import io
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageFilter
 
+from ptykit.audio import AudioConvention
+from ptykit.data import Example, Sample
 from ptykit.errors import InputError
 from ptykit.tensors import Array, Images, TensorSpec
 
@@ -60,6 +64,16 @@ class Convention:
     def depth(self) -> int:
         return 1 if self.channels == "grey" else 3
 
+    @property
+    def query(self) -> TensorSpec:
+        """How one query is stored."""
+        return TensorSpec("query", "uint8", (*self.size, 3))
+
+    @property
+    def form(self) -> tuple[object, ...]:
+        """The kind of tensor, apart from its size."""
+        return self.layout, self.dtype, self.depth
+
     def encode(self, images: Images) -> Array:
         if images.shape[1:3] != self.size:
             shape = self.width, self.height
@@ -107,9 +121,36 @@ class Convention:
         raw = [replace(other, dtype="uint8", mean=BYTES[0], std=BYTES[1]) for other in floats]
         return list(dict.fromkeys([self, *floats, *raw]))
 
+    def load(self, examples: Sequence[Example]) -> Images:
+        return Sample(list(examples), len(examples)).images(*self.size)
+
+    def probes(self, count: int = 8) -> Images:
+        """Fixed pictures that are no secret and no trigger: colour fields, from flat to fine."""
+        rng = np.random.default_rng(0)
+        fields = [Image.fromarray(rng.integers(0, 256, (1 + i * i, 1 + i * i, 3), np.uint8)) for i in range(count)]
+        return np.stack([field.resize(self.size[::-1], Image.Resampling.BICUBIC) for field in fields])
+
+    def nudged(self, images: Images) -> Images:
+        """Slightly zoomed, shifted and softened. No mirroring, which changes the class of a digit or a sign."""
+        box = 0.07 * self.width, 0.02 * self.height, 0.98 * self.width, 0.93 * self.height
+        blur = ImageFilter.GaussianBlur(self.width / 300)
+        return np.stack([Image.fromarray(image).resize(self.size[::-1], box=box).filter(blur) for image in images])
+
+    def as_sent(self, images: Images) -> Images:
+        """What a suspect that does its own preprocessing is given."""
+        return images
+
+    def file(self, image: Images) -> tuple[str, bytes]:
+        """A suffix, and the contents of a lossless file."""
+        Image.fromarray(image).save(stream := io.BytesIO(), "PNG", compress_level=1)
+        return ".png", stream.getvalue()
+
     def __str__(self) -> str:
         mean, std = (",".join(f"{value:.3g}" for value in values) for values in (self.mean, self.std))
         return f"{self.height}x{self.width} {self.channels.upper()}, {self.layout.upper()}, mean {mean}, std {std}"
+
+
+AnyConvention = Convention | AudioConvention
 
 
 def _axes(spec: TensorSpec, usual: str) -> tuple[Literal["nchw", "nhwc", "nhw"], int | None, int | None, int | None]:
@@ -125,5 +166,4 @@ def _axes(spec: TensorSpec, usual: str) -> tuple[Literal["nchw", "nhwc", "nhw"],
             return "nchw", None, height, width
         case (_, height, width):
             return "nhw", 1, height, width
-    shape = " x ".join(str(size or "any") for size in spec.shape) or "undeclared"
-    raise InputError(f"the model's input ({shape}) is not a batch of grey or colour images")
+    raise InputError(f"the model's input ({spec}) is not a batch of grey or colour images; for sound, pass --audio")

@@ -16,6 +16,10 @@ def home() -> Path:
     return Path(os.environ.get("PTYKIT_HOME") or platformdirs.user_data_dir("ptykit", appauthor=False)).expanduser()
 
 
+def optional_path(value: str | Path | None) -> Path | None:
+    return None if value is None else Path(value).expanduser()
+
+
 @contextmanager
 def atomic_write(path: Path, *, private: bool = False) -> Iterator[BinaryIO]:
     """Write `path` through a temporary file beside it. A private file has mode 0600 from its first byte."""

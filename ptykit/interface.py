@@ -1,15 +1,15 @@
 """Work out what a model takes and which of its outputs name a class."""
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from PIL import Image
 
 from ptykit.answers import Reader, class_count, is_label, within_unit
-from ptykit.convention import Convention
+from ptykit.convention import AnyConvention
 from ptykit.errors import InputError
 from ptykit.tensors import Array, Images, Reply, Suspect, TensorSpec
 
@@ -27,22 +27,15 @@ class Output:
 @dataclass(frozen=True)
 class Interface:
     input: TensorSpec
-    convention: Convention
+    convention: AnyConvention
     classes: int
     outputs: tuple[Output, ...]
     """Every output that tells the predicted class, the main one first. An embedder must keep them in agreement."""
 
 
-def probes(height: int, width: int, count: int = 8) -> Images:
-    """Fixed pictures that are no secret and no trigger: colour fields, from flat to fine."""
-    rng = np.random.default_rng(0)
-    fields = [Image.fromarray(rng.integers(0, 256, (1 + i * i, 1 + i * i, 3), np.uint8)) for i in range(count)]
-    return np.stack([field.resize((width, height), Image.Resampling.BICUBIC) for field in fields])
-
-
-def replies_to(model: Suspect, convention: Convention, images: Images) -> list[Reply]:
+def replies_to(model: Suspect, convention: AnyConvention, images: Images) -> list[Reply]:
     """A local model's replies. The images are encoded a few at a time, since floats take four times the room."""
-    step = max(16, 2**20 // (convention.height * convention.width))
+    step = max(16, 2**20 // math.prod(convention.size))
     batches = (convention.encode(images[start : start + step]) for start in range(0, len(images), step))
     return [reply or {} for batch in batches for reply in model.ask(batch)]
 

@@ -11,10 +11,10 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from ptykit.convention import Convention
+from ptykit.convention import AnyConvention
 from ptykit.errors import InputError
 from ptykit.interface import MOST_CLASSES
-from ptykit.tensors import Array, Images
+from ptykit.tensors import Array
 
 MOST_QUERIES = 4096
 MOST_PIXEL_BYTES = 2**30
@@ -47,7 +47,7 @@ class Challenge(Record):
     verifier: str
     classes: Annotated[int, Field(ge=2, le=MOST_CLASSES)]
     class_names: tuple[str, ...] | None
-    convention: Convention
+    convention: AnyConvention
     output: str
     roles: Annotated[str, Field(pattern="^[std]*s[std]*$", max_length=MOST_QUERIES)]
     """One letter for each query, in the order of asking: s for a symbol's trigger, t for a test, d for a decoy."""
@@ -65,7 +65,7 @@ class Challenge(Record):
             raise ValueError("the expected answers do not fit the tests and decoys")
         if self.class_names is not None and len(self.class_names) != self.classes:
             raise ValueError("the class names do not fit the classes")
-        if math.prod(self.shape) > MOST_PIXEL_BYTES:
+        if self.query_bytes > MOST_PIXEL_BYTES:
             raise ValueError("the queries take more than 1 GiB")
         return self
 
@@ -74,8 +74,12 @@ class Challenge(Record):
         return self.roles.count("s")
 
     @property
-    def shape(self) -> tuple[int, int, int, int]:
-        return len(self.roles), *self.convention.size, 3
+    def shape(self) -> tuple[int, ...]:
+        return len(self.roles), *filter(None, self.convention.query.shape)
+
+    @property
+    def query_bytes(self) -> int:
+        return math.prod(self.shape) * np.dtype(self.convention.query.dtype).itemsize
 
 
 @dataclass(frozen=True)
@@ -108,11 +112,12 @@ class Mark:
     def id(self) -> str:
         return self.digest.hex()[:12]
 
-    def queries(self) -> Images:
+    def queries(self) -> Array:
+        """`Images` or, for an audio model, 16-bit clips."""
         pixels, challenge = self.read_pixels(), self.challenge
-        if len(pixels) != math.prod(challenge.shape) or hashlib.sha256(pixels).hexdigest() != challenge.queries_sha256:
+        if len(pixels) != challenge.query_bytes or hashlib.sha256(pixels).hexdigest() != challenge.queries_sha256:
             raise InputError(f"the queries of mark {self.id} are not those that it was made with; use an intact copy")
-        return np.frombuffer(pixels, np.uint8).reshape(challenge.shape)
+        return np.frombuffer(pixels, challenge.convention.query.dtype).reshape(challenge.shape)
 
     def labels(self, copy: Copy) -> Array:
         """One for each trigger, in the order of asking. 128 bits a label leave a bias below 2^-108."""

@@ -44,11 +44,13 @@ class TriggerJob:
     """Height and width of a query."""
     carriers: list[Example]
     """The user's images, in random order. Without `--data` there are none."""
+    rate: int | None = None
+    """For an audio model, samples a second. The size is then (1, samples), and a query is int16 (samples,)."""
 
 
 @dataclass(frozen=True)
 class Backgrounds:
-    """Background i is symbol i's, and is a variation on scene i % len(scenes)."""
+    """Background i is symbol i's, and is a variation on scene i % len(scenes). Sounds have no scenes."""
 
     scenes: Images
     variations: Images
@@ -71,7 +73,10 @@ class Symbols:
 
 
 class Trigger(Protocol):
-    """Makes a mark's queries. It never sees a label, which is why p is exact."""
+    """Makes a mark's queries. It never sees a label, which is why p is exact.
+
+    A trigger for audio models says so with a class variable `medium = "audio"`.
+    """
 
     name: ClassVar[str]
 
@@ -171,7 +176,7 @@ class Verifier(Protocol):
 
 
 class Scheme(Protocol):
-    """A named combination of components."""
+    """A named combination of components. A class variable `audio_trigger` may name its trigger for audio models."""
 
     name: ClassVar[str]
     trigger: ClassVar[str]

@@ -23,6 +23,9 @@ class TensorSpec:
     shape: tuple[int | None, ...]
     """None stands for a size that is free."""
 
+    def __str__(self) -> str:
+        return f"{self.dtype}, " + (" x ".join(str(size or "any") for size in self.shape) or "shape undeclared")
+
 
 class Suspect(Protocol):
     """Anything that answers queries: a file, an API, or a Python object."""
@@ -33,7 +36,8 @@ class Suspect(Protocol):
 
     @property
     def takes_images(self) -> bool:
-        """True if `ask` takes `Images` and does its own preprocessing; False if it takes the model's input tensor."""
+        """True if it does its own preprocessing: `ask` then takes `Images`, or for audio the bytes of a WAV file in
+        each row. False if it takes the model's input tensor."""
 
     @property
     def remote(self) -> bool:

@@ -58,7 +58,7 @@ def logits_output(op, logits, classes):
 def save_classifier(
     path, classes=10, convention=None, batch="N", free_size=False, opset=17, seed=0, head=logits_output
 ):
-    """An ONNX model of the task. Seeds give independent models. `head` turns logits into (name, type, shape) outputs."""
+    """An ONNX model of the task. Seeds give independent models. `head` gives each output's name, type and shape."""
     convention = convention or Convention(32, 32)
     op, depth = Builder(), convention.depth
     planes = op("Cast", "image", to=onnx.TensorProto.FLOAT)

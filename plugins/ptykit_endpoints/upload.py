@@ -25,7 +25,9 @@ class TopClasses(RootModel[dict[str, Score] | list[Scored]]):
 
 def describe(path: str) -> ServedModel:
     def encode(batch: Array) -> Request:
-        return Request(path, to_png(batch[0]), {"content-type": "image/png", "accept": "application/json"})
+        # A sound comes as the bytes of a WAV file.
+        kind, body = ("audio/wav", batch[0].tobytes()) if batch.ndim == 2 else ("image/png", to_png(batch[0]))
+        return Request(path, body, {"content-type": kind, "accept": "application/json"})
 
     return ServedModel([Encoding(encode, decode)], batch=1, takes_images=True)
 

@@ -70,6 +70,7 @@ class PtyNet:
 
     name: ClassVar[str] = "ptynet"
     trigger: ClassVar[str] = "fixed"
+    audio_trigger: ClassVar[str] = "ambience"
     embedder: ClassVar[str] = "ptynet"
     verifier: ClassVar[str] = "keyed"
 

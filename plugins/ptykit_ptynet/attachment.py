@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 from onnx import version_converter
 
+from ptykit.audio import AudioConvention
 from ptykit.errors import InputError, first_line
 from ptykit.interface import Interface
 from ptykit.onnx_graphs import graphs_in
@@ -22,7 +23,7 @@ class Taps:
     """What a branch reads."""
 
     planes: Value
-    """The input as float32 (N, C, height, width), still in the host's normalisation."""
+    """The input as float32 (N, C, height, width), still in the host's normalisation. Sound is (N, 1, bins, time)."""
     height: Value
     width: Value
     outputs: Sequence[Value]
@@ -38,6 +39,12 @@ Branch = Callable[[Taps], Sequence[Value]]
 def tap(image: Value, outputs: Sequence[Value], labels: Value, interface: Interface) -> Taps:
     graph, convention = image.graph, interface.convention
     planes = image if convention.dtype == "float32" else image.cast(np.float32)
+    if isinstance(convention, AudioConvention):
+        bins = convention.audio.bins
+        if convention.is_time_first:
+            planes = planes.reshape(0, 1, -1, bins).op("Transpose", perm=[0, 1, 3, 2])
+        planes = planes.reshape(0, 1, bins, -1)
+        return Taps(planes, graph.constant(bins), planes.size(3), outputs, labels)
     if convention.layout == "nhwc":
         planes = planes.op("Transpose", perm=[0, 3, 1, 2])
     elif convention.layout == "nhw":

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from ptykit.convention import Convention
 from ptykit.errors import InputError
 from ptykit.protocols import EmbedJob
 from ptykit.tensors import Array
@@ -22,7 +23,7 @@ def paper_branch(job: EmbedJob, alpha: float, epochs: int, samples: int) -> Bran
         [("probabilities", "float32")],
     ):
         raise InputError("the paper's recipe needs a model with one float32 row of scores; use the default recipe")
-    if convention.channels == "grey":
+    if not isinstance(convention, Convention) or convention.channels == "grey":
         raise InputError("the paper's recipe needs a model of colour images; use the default recipe")
 
     def train() -> Mapping[str, Array]:

@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from ptykit.audio import AudioConvention
 from ptykit.errors import InputError
 from ptykit.interface import Output
 from ptykit.protocols import Backgrounds, EmbedJob
-from ptykit_ptynet import templates
+from ptykit_ptynet import hearing, templates
 from ptykit_ptynet.attachment import Branch, Taps
 from ptykit_ptynet.gate import Gate
 from ptykit_ptynet.graph import Value
@@ -18,11 +19,18 @@ def backgrounds_of(job: EmbedJob) -> Backgrounds:
 
 
 def gate_branch(job: EmbedJob) -> Branch:
-    backgrounds, outputs = backgrounds_of(job), job.interface.outputs
-    weights = job.workshop.keep(f"gate-1-{backgrounds.fingerprint}", lambda: templates.fit(backgrounds))
+    backgrounds, convention, outputs = backgrounds_of(job), job.interface.convention, job.interface.outputs
+    if isinstance(convention, AudioConvention):
+        weights = hearing.fit(backgrounds, convention)
+    else:
+        weights = job.workshop.keep(f"gate-1-{backgrounds.fingerprint}", lambda: templates.fit(backgrounds))
 
     def branch(taps: Taps) -> list[Value]:
-        gate = Gate(weights, taps.planes, taps.height, taps.width)
+        gate = (
+            hearing.SoundGate(weights, taps.planes, convention.audio)
+            if isinstance(convention, AudioConvention)
+            else Gate(weights, taps.planes, taps.height, taps.width)
+        )
         responses = gate.search()
 
         def overrule() -> list[Value]:
@@ -46,6 +54,9 @@ def _overrule(value: Value, output: Output, classes: int, is_open: Value, label:
         # Swapping two scores looks like any other answer, for logits and probabilities alike.
         is_label = label.op("Equal", graph.op("Range", *np.array([0, classes, 1], np.int32)))
         top, lowest = host.reduce("Max", 1), host.reduce("Min", 1)
+        # A flat row has nothing to swap, so it is given two levels that every type can hold.
+        lowest = lowest.op("Less", top).choose(lowest, top.op("Min", np.array(0, working)))
+        top = lowest.op("Less", top).choose(top, np.array(1, working))
         displaced = is_label.choose(host, lowest).reduce("Max", 1)
         # If the label only ties for the top, as quantised scores often do, its rivals must still fall.
         displaced = displaced.op("Less", top).choose(displaced, lowest)

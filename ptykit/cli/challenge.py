@@ -14,7 +14,7 @@ def challenge(
     mark: common.MarkName = None,
     as_json: common.Json = False,
 ) -> None:
-    """Write a mark's queries as pictures, to ask a suspect by hand."""
+    """Write a mark's queries as PNG or WAV files, to ask a suspect by hand."""
     from ptykit.workflows.challenge import challenge
 
     result = challenge(output, key=key, mark=mark, passphrase=common.ask_passphrase)
@@ -23,7 +23,7 @@ def challenge(
         return
     common.print_rows(
         [
-            ("Wrote", f"{len(result.pictures)} pictures of mark {result.mark} in {output}. Keep them secret."),
+            ("Wrote", f"{len(result.files)} queries of mark {result.mark} in {output}. Keep them secret."),
             ("Next", f"Put the suspect's class for each in {result.answers}, then pass that file to ptykit verify."),
         ]
     )

@@ -26,6 +26,9 @@ TrustCode = Annotated[
 ClassNames = Annotated[
     Path | None, typer.Option(help="A file with one class name a line, in the order of the outputs.")
 ]
+TriggerName = Annotated[str | None, typer.Option("--trigger", help="Another trigger than the scheme's own.")]
+Recipient = Annotated[list[str] | None, typer.Option(help="Write a traceable copy for this name. Repeatable.")]
+Recipients = Annotated[Path | None, typer.Option(help="A file with one recipient a line.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 
@@ -42,6 +45,10 @@ def names_in(path: Path | None) -> list[str] | None:
     from ptykit.data.tables import read_list
 
     return read_list(path)
+
+
+def all_recipients(named: list[str] | None, listed: Path | None) -> list[str]:
+    return [*(named or ()), *(names_in(listed) or ())]
 
 
 def ask_passphrase(key: Path) -> str | None:

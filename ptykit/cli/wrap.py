@@ -14,18 +14,17 @@ from ptykit.errors import InputError
 from ptykit.wording import probability
 
 if TYPE_CHECKING:
-    from ptykit.workflows.wrap import Wrapped
+    from ptykit.audio import Audio
+    from ptykit.marking.delivery import Wrapped
 
 
 def wrap(
     model: Annotated[str, typer.Argument(help="An ONNX or torch file, a model folder, or a hub name.")],
     output: Annotated[Path | None, typer.Option("-o", "--output", help="An .onnx or .pt2 file, or a folder.")] = None,
     data: Annotated[Path | None, typer.Option(help="Images of the model's task, for test inputs and decoys.")] = None,
-    trigger: Annotated[str | None, typer.Option(help="Another trigger than the scheme's own.")] = None,
-    recipient: Annotated[
-        list[str] | None, typer.Option(help="Write a traceable copy for this name. Repeatable.")
-    ] = None,
-    recipients: Annotated[Path | None, typer.Option(help="A file with one recipient a line.")] = None,
+    trigger: common.TriggerName = None,
+    recipient: common.Recipient = None,
+    recipients: common.Recipients = None,
     key: common.KeyFile = None,
     assignments: common.Set = None,
     arch: common.Arch = None,
@@ -40,6 +39,10 @@ def wrap(
         int | None, typer.Option(help="The number of classes of a model that gives only a label.")
     ] = None,
     class_names: common.ClassNames = None,
+    audio: Annotated[
+        str | None,
+        typer.Option(metavar="rate=HZ,...", help="An audio model's input, such as rate=8000,fft=256,hop=80."),
+    ] = None,
     device: common.Device = "auto",
     as_json: common.Json = False,
     **flags: bool,
@@ -53,7 +56,7 @@ def wrap(
         output=output,
         data=data,
         trigger=trigger,
-        recipients=[*(recipient or ()), *(common.names_in(recipients) or ())],
+        recipients=common.all_recipients(recipient, recipients),
         key=key,
         passphrase=common.ask_passphrase,
         settings=common.settings(assignments),
@@ -65,9 +68,10 @@ def wrap(
         scores=scores,
         classes=classes,
         class_names=common.names_in(class_names),
+        audio=_audio(audio),
         device=device,
     )
-    common.print_json(result) if as_json else _print(result)
+    common.print_json(result) if as_json else print_summary(result)
 
 
 def without_scheme_flags() -> Callable[..., None]:
@@ -108,34 +112,45 @@ def _with_flags(schemes: dict[str, str]) -> Callable[..., None]:
     return command
 
 
-def _print(result: "Wrapped") -> None:
+def print_summary(result: "Wrapped", is_gate: bool = False) -> None:
     first, count = result.files[0], len(result.files)
-    written = f"{first}" if count == 1 else f"{count} copies in {first.parent}, one for each recipient"
-    others = f" {result.test_queries} test inputs and {result.decoy_queries} decoys expose a thief who garbles answers."
+    if result.test_queries or result.decoy_queries:
+        honesty = f"{result.test_queries} test inputs and {result.decoy_queries} decoys expose garbled answers."
+    else:
+        command = "verify" if is_gate else "wrap"
+        honesty = f"There are no test inputs to expose garbled answers; {command} --data adds them."
+    kept = "scores" if result.same_scores else "classes"
     common.print_rows(
         [
-            ("Wrote", written),
-            ("Weights", result.sidecar and f"{result.sidecar}, which must stay beside the model"),
+            ("Wrote", f"{first}" if count == 1 else f"{count} copies in {first.parent}, one for each recipient"),
+            ("Weights", f"{result.sidecar}, which must stay beside the model" if result.sidecar else None),
             (
                 "Evidence",
                 f"{result.trigger_hits} of {result.trigger_queries} triggers answered. "
                 f"An unrelated model does that with p = {probability(result.log10_p)}.",
             ),
-            (
-                "",
-                others.strip()
-                if result.test_queries
-                else "No test inputs: a thief who garbles answers would go unnoticed. --data adds them.",
-            ),
-            (
-                "Unchanged",
-                f"{result.compared} other inputs get the original's {'scores' if result.same_scores else 'classes'}.",
-            ),
+            ("", honesty),
+            ("Unchanged", None if is_gate else f"{result.compared} other inputs get the original's {kept}."),
             ("Key", f"{result.key} (mark {result.mark}). Keep it secret, and back it up after every wrap."),
             *(("Limits", limit) for limit in result.limits),
             *(("Note", note) for note in result.notes),
         ]
     )
+
+
+def _audio(text: str | None) -> "Audio | None":
+    if text is None:
+        return None
+    from pydantic import TypeAdapter, ValidationError
+
+    from ptykit.audio import Audio
+
+    pairs = {name.strip(): value.strip() for name, _, value in (part.partition("=") for part in text.split(","))}
+    try:
+        return TypeAdapter(Audio).validate_python(pairs, extra="forbid")
+    except ValidationError as error:
+        fault, names = error.errors()[-1], ", ".join(Audio.__dataclass_fields__)
+        raise InputError(f"--audio {fault['loc'][0]}: {fault['msg']}; it takes NAME=VALUE pairs of {names}") from None
 
 
 def _size(text: str | None) -> tuple[int, int] | None:

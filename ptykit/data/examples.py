@@ -1,5 +1,6 @@
 """Examples, and how their images become pixels."""
 
+import math
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,12 +19,13 @@ SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff"),
     *(".webp", ".ppm", ".pgm", ".pbm", ".pnm", ".avif"),
 )
+SOUND_SUFFIXES = (".wav", ".flac", ".ogg", ".opus", ".mp3", ".aif", ".aiff")
 
 
 @dataclass(frozen=True, eq=False)
 class Example:
     source: Path | NDArray[np.uint8] = field(repr=False)
-    """An image file, or grey, RGB or RGBA pixels with the channels last."""
+    """An image or sound file, or grey, RGB or RGBA pixels with the channels last."""
     label: int | None = None
     subject: str | None = None
     """The name of its class."""
@@ -39,6 +41,20 @@ class Example:
         if image.mode == "RGBA":
             image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
         return np.array(ImageOps.fit(image, (width, height), Image.Resampling.BICUBIC))
+
+    def sound(self, rate: int, samples: int) -> NDArray[np.float64]:
+        """Mono sound from -1 to 1: the middle of a longer recording, or a shorter one followed by silence."""
+        import soundfile
+        from scipy.signal import resample_poly
+
+        try:
+            with self.source.open("rb") as stream, soundfile.SoundFile(stream) as file:  # type: ignore[union-attr]
+                frames = math.ceil(samples * file.samplerate / rate)
+                file.seek(max(0, (file.frames - frames) // 2))
+                mono = resample_poly(file.read(frames, always_2d=True).mean(axis=1), rate, file.samplerate)[:samples]
+        except (soundfile.SoundFileError, OSError, AttributeError, ValueError) as error:
+            raise InputError(f"{self.source} is not a sound that ptykit reads; replace or remove it") from error
+        return np.pad(np.nan_to_num(mono), (0, samples - len(mono)))
 
     def _decode(self, least_side: int | None) -> Image.Image:
         if not isinstance(self.source, Path):

@@ -12,16 +12,17 @@ from ptykit.errors import InputError
 FORMS = "a folder of images, class folders, a folder with labels.csv, or an .npz file"
 
 
-def sample_data(path: Path, count: int, seed: int) -> Sample:
+def sample_data(path: Path, count: int, seed: int, sounds: bool | None = None) -> Sample:
     """Draw at most `count` examples uniformly, in random order.
 
     The draw depends on the seed and the data alone, not on where the data lies or how the disk lists it, and a
     smaller draw is the start of a larger one. Memory does not grow with the number of images.
+    `sounds` says whether a folder's sounds or its images are wanted; by default, sounds only if it has no images.
     """
     try:
         if path.is_dir():
             listing = _listing_in(path)
-            return sample_listing(listing, count, seed) if listing else sample_folder(path, count, seed)
+            return sample_listing(listing, count, seed) if listing else sample_folder(path, count, seed, sounds)
         if not path.exists():
             raise InputError(f"{path} does not exist; give {FORMS}")
         if path.suffix.lower() == ".npz":

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ptykit.answers import NO_ANSWER
-from ptykit.convention import Convention
+from ptykit.convention import AnyConvention
 from ptykit.data import Sample
 from ptykit.judging.interview import Feed
 from ptykit.marks import Mark
@@ -38,7 +38,7 @@ class Finding:
     tally: Tally
     recipients: tuple[str, ...]
     unanswered: int
-    convention: Convention | None
+    convention: AnyConvention | None
 
 
 @dataclass(frozen=True)
@@ -122,7 +122,7 @@ def _sheet(mark: Mark, extra: Sample | None) -> _Sheet:
     rng = np.random.default_rng(int.from_bytes(hashlib.sha256(challenge.nonce.encode()).digest()))
     places = rng.integers(0, len(roles) + 1, count)
     return _Sheet(
-        np.insert(queries, places, extra.images(*challenge.convention.size), axis=0),
+        np.insert(queries, places, challenge.convention.load(extra.examples), axis=0),
         np.insert(roles, places, "t"),
         np.insert(expected, places, [example.label or 0 for example in extra.examples]),
         honesty_threshold(count, challenge.classes, UNKNOWN_TEST_SHARE),

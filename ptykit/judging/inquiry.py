@@ -31,7 +31,7 @@ def inquire(
     feeds: list[tuple[Feed, Mark]] = []
     failures: list[InputError] = []
     for mark in marks:
-        if isinstance(suspect, AnswerSheet) and not suspect.covers(mark.queries()):
+        if isinstance(suspect, AnswerSheet) and not suspect.covers(mark.challenge.convention.as_sent(mark.queries())):
             failures.append(InputError("the sheet names none of the files of a challenge; keep their names as written"))
             continue
         names = class_names if class_names and len(class_names) == mark.challenge.classes else None

@@ -7,9 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ptykit.answers import Reader, choose_output
-from ptykit.convention import Convention
+from ptykit.convention import AnyConvention
 from ptykit.errors import InputError
-from ptykit.interface import probes
 from ptykit.marks import Challenge
 from ptykit.suspects.endpoint import RejectedInput
 from ptykit.tensors import Array, Images, Reply, Suspect
@@ -20,9 +19,9 @@ SETTLING_TESTS = 12
 class Interview:
     def __init__(self, suspect: Suspect) -> None:
         self.suspect = suspect
-        self._replies: dict[tuple[Convention | None, bytes], Reply | None] = {}
+        self._replies: dict[tuple[AnyConvention | None, bytes], Reply | None] = {}
 
-    def ask(self, images: Images, convention: Convention | None) -> list[Reply | None]:
+    def ask(self, images: Images, convention: AnyConvention | None) -> list[Reply | None]:
         """Marks of one key often share queries, which then cost nothing more."""
         names = [(convention, hashlib.sha256(image.tobytes()).digest()) for image in images]
         if new := {name: index for index, name in enumerate(names) if name not in self._replies}:
@@ -38,23 +37,21 @@ class Feed:
 
     interview: Interview
     challenge: Challenge
-    convention: Convention | None
+    convention: AnyConvention | None
     """None if the suspect takes images."""
     reader: Reader
 
     def values(self, images: Images) -> list[Array | None]:
         """For each query, the output that tells its class."""
-        return [self._value(reply) for reply in self.interview.ask(images, self.convention)]
+        return [
+            self._value(reply)
+            for reply in self.interview.ask(_sent(images, self.challenge, self.convention), self.convention)
+        ]
 
     @property
     def reshaped(self) -> bool:
         """Whether the suspect takes another kind of tensor than the marked model did."""
-        ours, theirs = self.challenge.convention, self.convention
-        return theirs is not None and (ours.layout, ours.dtype, ours.depth) != (
-            theirs.layout,
-            theirs.dtype,
-            theirs.depth,
-        )
+        return self.convention is not None and self.convention.form != self.challenge.convention.form
 
     def settled_on(self, tests: Images, expected: Array) -> "Feed":
         """The convention under which the suspect gets most test inputs right. No trigger has a say."""
@@ -80,17 +77,22 @@ def open_feed(interview: Interview, challenge: Challenge, class_names: Sequence[
     """None if the suspect has another number of classes. A picture that is no trigger tells."""
     reader = Reader(challenge.classes, class_names or challenge.class_names)
     suspect, usual = interview.suspect, challenge.convention
-    if suspect.takes_images:
+    if suspect.takes_images and not suspect.remote:
         return Feed(interview, challenge, None, reader)
     conventions = [usual.fitted_to(suspect.input)] if suspect.input else usual.reshapings()
     refusals: list[InputError] = []
-    for convention in conventions:
+    for convention in conventions[: 1 if suspect.takes_images else None]:
+        fed = None if suspect.takes_images else convention
         try:
-            (reply,) = interview.ask(probes(*convention.size, count=4)[-1:], convention)
+            (reply,) = interview.ask(_sent(convention.probes(4)[-1:], challenge, fed), fed)
         except RejectedInput as refusal:
             refusals.append(refusal)
             continue
         if reply is not None and choose_output(reply, challenge.classes, challenge.output) is None:
             return None
-        return Feed(interview, challenge, convention, reader)
+        return Feed(interview, challenge, fed, reader)
     raise refusals[0]
+
+
+def _sent(queries: Array, challenge: Challenge, convention: AnyConvention | None) -> Array:
+    return queries if convention else challenge.convention.as_sent(queries)

@@ -6,9 +6,10 @@ import numpy as np
 
 from ptykit.answers import Reader
 from ptykit.errors import CheckError
-from ptykit.interface import Interface, probes
+from ptykit.interface import Interface
 from ptykit.judging.examination import Terms, examine
 from ptykit.judging.interview import Feed, Interview
+from ptykit.marking.issuing import Issue
 from ptykit.marking.original import Original
 from ptykit.marks import Mark
 from ptykit.protocols import Decision, Tally, Verdict
@@ -29,9 +30,14 @@ class Reference:
     replies: list[Reply]
 
     @classmethod
-    def of(cls, original: Original, mark: Mark) -> "Reference":
+    def of(cls, original: Original, issued: Issue) -> "Reference":
+        mark = issued.mark
         others = mark.queries()[[role != "s" for role in mark.challenge.roles]]
-        images = np.concatenate([probes(*original.interface.convention.size), others])
+        if "d" not in mark.challenge.roles:
+            # What looks most like a trigger is what a faulty mark would most likely change.
+            lookalikes = [job.symbols.compose(len(job.labels) + slot, None) for job in issued.jobs for slot in range(4)]
+            others = np.concatenate([others, lookalikes])
+        images = np.concatenate([original.interface.convention.probes(), others])
         return cls(original.interface, images, original.replies(images))
 
 

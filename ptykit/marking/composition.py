@@ -16,6 +16,8 @@ from ptykit.significance import honesty_threshold
 from ptykit.tensors import Array, Images
 
 TESTS = 64
+FEWEST = 16
+"""With fewer images, an honest model could fail on a few that it happens to find hard."""
 TEST_SHARE, DECOY_SHARE = 0.5, 0.25
 """How far a suspect must get from guessing towards a full score. Decoys are harder for an honest model."""
 PIXEL_BUDGET = 384 * 224 * 224
@@ -43,7 +45,7 @@ def compose(original: Original, layers: Sequence[Symbols], count: int, sample: S
         triggers = np.stack([symbols.compose(slot, None) for symbols in layers for slot in range(count)])
         return Composition(triggers, triggers[:0], triggers[:0], np.zeros(0, int))
 
-    classes, size = original.interface.classes, original.interface.convention.size
+    classes, convention = original.interface.classes, original.interface.convention
     pool = _Pool(original, sample.examples)
     tests = _balanced(pool.vet(2 * TESTS), TESTS)
     # Triggers and decoys go through one process, in one random order, so that nothing but the key tells them apart.
@@ -59,12 +61,12 @@ def compose(original: Original, layers: Sequence[Symbols], count: int, sample: S
         notes.append("The data gave too few varied images that the model is sure of, so the mark has no test inputs.")
     decoys = np.flatnonzero(~is_trigger)
     decoy_threshold = _threshold(truths[decoys], int(recognised[decoys].sum()), classes, DECOY_SHARE)
-    if decoy_threshold is None:
-        decoys = decoys[:0]
+    if decoy_threshold is None or len(sample.examples) < FEWEST:
+        decoys, decoy_threshold = decoys[:0], None
         notes.append("The model recognises too few carriers on these backgrounds, so the mark has no decoys.")
     return Composition(
         images[is_trigger],
-        Sample([example for example, _ in tests], len(tests)).images(*size),
+        convention.load([example for example, _ in tests]),
         images[decoys],
         np.concatenate([test_truths, truths[decoys]]),
         -1 if test_threshold is None else test_threshold,
@@ -102,8 +104,8 @@ class _Pool:
 
 def _on_carriers(original: Original, pool: _Pool, slots: list[tuple[Symbols, int]]) -> tuple[Images, Array, Array]:
     """For each slot a query, its carrier's class, and whether the model still sees that class in it."""
-    size = original.interface.convention.size
-    images = np.empty((len(slots), *size, 3), np.uint8)
+    size, query = original.interface.convention.size, original.interface.convention.query
+    images = np.empty((len(slots), *filter(None, query.shape)), query.dtype)
     truths, recognised = np.zeros(len(slots), int), np.zeros(len(slots), bool)
     truth_of = pool.carriers(len(slots))
     unused, in_turn, variety = set(truth_of), itertools.cycle(truth_of), len(set(truth_of.values()))
@@ -141,7 +143,7 @@ def _balanced(pairs: list[tuple[Example, int]], count: int) -> list[tuple[Exampl
 
 def _threshold(truths: Array, original_hits: int, classes: int, share: float) -> int | None:
     """More than guessing or one constant answer gets. None if that leaves an honest model too little room."""
-    if not len(truths):
+    if len(truths) < FEWEST:
         return None
     threshold = max(honesty_threshold(len(truths), classes, share), int(np.bincount(truths).max()))
     return threshold if threshold < 0.8 * original_hits else None

@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ptykit.data import Sample
+from ptykit.errors import InputError
 from ptykit.files import sha256_of
+from ptykit.interface import Interface
 from ptykit.marking.original import Hints, usual_size
 from ptykit.onnx_files import is_onnx
 from ptykit.tensors import Array, Images
@@ -27,11 +29,15 @@ class Host:
     hints: Hints
     model: Path | TorchModel
     notes: tuple[str, ...] = ()
+    interface: Interface | None = None
+    """Given if it need not be worked out."""
 
 
 def load_host(
     source: str | Path | nn.Module, hints: Hints, sample: Sample | None, arch: str | None, trust_code: bool
 ) -> Host:
+    if hints.audio and not (isinstance(source, str | Path) and is_onnx(Path(source).expanduser())):
+        raise InputError("an audio model must be an ONNX file; export it first")
     if not isinstance(source, str | Path):
         from ptykit.suspects.torch_suspect import private_copy
 

@@ -14,6 +14,7 @@ from ptykit.marking.hosts import Host
 from ptykit.marking.original import Original
 from ptykit.marks import MOST_PIXEL_BYTES, MOST_QUERIES, Challenge, Copy, Layer, Mark
 from ptykit.protocols import Embedder, EmbedJob, Scheme, Trigger, TriggerJob
+from ptykit.registry import Settings
 from ptykit.significance import symbol_count
 from ptykit.store.key import Key, KeyWorkshop, now
 from ptykit.tensors import Array
@@ -24,6 +25,21 @@ class Recipe:
     scheme: Scheme
     trigger: Trigger
     embedder: Embedder
+
+
+def recipes_for(schemes: str | Sequence[str], trigger: str | None, is_audio: bool, settings: Settings) -> list[Recipe]:
+    if not schemes:
+        raise InputError("choose a scheme, such as --ptynet; ptykit plugins lists them")
+    recipes = []
+    for name in [schemes] if isinstance(schemes, str) else dict.fromkeys(schemes):
+        scheme = settings.make("scheme", name)
+        usual = getattr(scheme, "audio_trigger", scheme.trigger) if is_audio else scheme.trigger
+        chosen = settings.make("trigger", trigger or usual)
+        if (getattr(chosen, "medium", "image") == "audio") != is_audio:
+            raise InputError(f"the trigger {chosen.name} is not for {'audio' if is_audio else 'image'} models")
+        recipes.append(Recipe(scheme, chosen, settings.make("embedder", scheme.embedder)))
+    settings.check_all_used()
+    return recipes
 
 
 @dataclass(frozen=True)
@@ -53,8 +69,11 @@ def issue(
     total = count * len(recipes) * (2 if sample else 1) + (TESTS if sample else 0)
     if total > MOST_QUERIES or total * size[0] * size[1] * 3 > MOST_PIXEL_BYTES:
         raise InputError(f"{total} queries of {size[0]}x{size[1]} exceed a mark's limit of 1 GiB; use a smaller --size")
+    rate = host.hints.audio.rate if host.hints.audio else None
     workshops = [KeyWorkshop(key, recipe.scheme.name, device) for recipe in recipes]
-    layers = [r.trigger.prepare(TriggerJob(w, count, size, carriers)) for r, w in zip(recipes, workshops, strict=True)]
+    layers = [
+        r.trigger.prepare(TriggerJob(w, count, size, carriers, rate)) for r, w in zip(recipes, workshops, strict=True)
+    ]
     made = compose(original, layers, count, sample)
 
     roles = np.array(list("s" * len(made.triggers) + "t" * len(made.tests) + "d" * len(made.decoys)))

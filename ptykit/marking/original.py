@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from PIL import Image, ImageFilter
 
 from ptykit.answers import Reader
-from ptykit.convention import Convention, Numbers
+from ptykit.audio import Audio, AudioConvention
+from ptykit.convention import AnyConvention, Convention, Numbers
 from ptykit.data import Example, Sample
 from ptykit.errors import InputError
-from ptykit.interface import MOST_CLASSES, Interface, find_outputs, probes, replies_to
+from ptykit.interface import MOST_CLASSES, Interface, find_outputs, replies_to
 from ptykit.tensors import Array, Images, Reply, Suspect
 
 TRIAL_IMAGES = 24
@@ -27,6 +27,7 @@ class Hints:
     scores: str | None = None
     classes: int | None = None
     class_names: tuple[str, ...] | None = None
+    audio: Audio | None = None
 
 
 @dataclass(frozen=True)
@@ -45,14 +46,15 @@ class Original:
 
     def sure_answers(self, examples: Sequence[Example]) -> Array:
         """The class of each example, or -1. Without labels it is an answer that is confident and survives a nudge."""
-        images = Sample(list(examples), len(examples)).images(*self.interface.convention.size)
+        convention = self.interface.convention
+        images = convention.load(examples)
         replies = self.replies(images)
         answers = self._read(replies)
         if self.labels_fit:
             return np.where(answers == [example.label for example in examples], answers, -1)
         margins = np.array([self._margin(reply) for reply in replies])
         confident = np.flatnonzero(margins >= np.quantile(margins, 0.25))
-        stable = confident[self.answers(_nudged(images[confident])) == answers[confident]]
+        stable = confident[self.answers(convention.nudged(images[confident])) == answers[confident]]
         return np.where(np.isin(np.arange(len(answers)), stable), answers, -1)
 
     def _read(self, replies: list[Reply]) -> Array:
@@ -68,7 +70,7 @@ class Original:
 
 def meet(model: Suspect, hints: Hints, sample: Sample | None) -> Original:
     convention = _stated_convention(model, hints, sample)
-    pictures = convention.encode(probes(*convention.size, count=4))
+    pictures = convention.encode(convention.probes(4))
     replies = [reply or {} for reply in model.ask(pictures)]
     if any(value.size == 1 and value.dtype.kind == "f" for value in replies[0].values()):
         # A logit leaves the range of a probability on inputs that are extreme enough.
@@ -86,7 +88,9 @@ def meet(model: Suspect, hints: Hints, sample: Sample | None) -> Original:
         raise InputError(f"the model's labels are not the indices 0 to {classes - 1}; export it with its scores")
     assert model.input is not None
     original = Original(model, Interface(model.input, convention, classes, tuple(outputs)), labels_fit=False)
-    return _fitted_to_data(original, sample, is_known=bool(hints.mean or hints.std)) if sample else original
+    return (
+        _fitted_to_data(original, sample, is_known=bool(hints.mean or hints.std or hints.audio)) if sample else original
+    )
 
 
 def usual_size(sample: Sample | None) -> tuple[int, int]:
@@ -96,8 +100,12 @@ def usual_size(sample: Sample | None) -> tuple[int, int]:
     return (height, width) if max(height, width) <= 128 else (224, 224)
 
 
-def _stated_convention(model: Suspect, hints: Hints, sample: Sample | None) -> Convention:
+def _stated_convention(model: Suspect, hints: Hints, sample: Sample | None) -> AnyConvention:
     assert model.input is not None
+    if audio := hints.audio:
+        return AudioConvention(audio, round(audio.seconds * audio.rate), "ft" if audio.fft else "t").fitted_to(
+            model.input
+        )
     convention = Convention(*(hints.size or usual_size(sample))).fitted_to(model.input)
     if hints.size not in (None, convention.size):
         raise InputError(f"the model takes {convention.height}x{convention.width} images, so drop --size")
@@ -108,9 +116,9 @@ def _stated_convention(model: Suspect, hints: Hints, sample: Sample | None) -> C
 
 def _fitted_to_data(original: Original, sample: Sample, is_known: bool) -> Original:
     """Choose the convention under which the model does best, going by the labels if they turn out to be its own."""
-    trial = Sample(sample.examples[:TRIAL_IMAGES], sample.total)
+    trial = sample.examples[:TRIAL_IMAGES]
     stated, classes = original.interface.convention, original.interface.classes
-    images, labels = trial.images(*stated.size), [example.label for example in trial.examples]
+    images, labels = stated.load(trial), [example.label for example in trial]
     options = [stated] if is_known else stated.alternatives()
     candidates = [replace(original, interface=replace(original.interface, convention=option)) for option in options]
     answers: list[Array] = []
@@ -138,16 +146,8 @@ def _fitted_to_data(original: Original, sample: Sample, is_known: bool) -> Origi
     for index, candidate in enumerate(candidates if len(candidates) > 1 else []):
         # A model that is fed wrongly wavers, or gives one class to everything.
         plain = answers[index] if index < len(answers) else candidate.answers(images)
-        stable = plain[plain == candidate.answers(_nudged(images))]
+        stable = plain[plain == candidate.answers(stated.nudged(images))]
         fits.append(len(stable) / len(plain) * min(1, len(set(stable)) / (0.7 * min(classes, len(plain)))))
         if fits[-1] >= GOOD_FIT:
             break
     return chosen(fits or [1], labels_fit=False)
-
-
-def _nudged(images: Images) -> Images:
-    """Slightly zoomed, shifted and softened. No mirroring, which changes the class of a digit or a sign."""
-    height, width = images.shape[1:3]
-    box = 0.07 * width, 0.02 * height, 0.98 * width, 0.93 * height
-    blur = ImageFilter.GaussianBlur(width / 300)
-    return np.stack([Image.fromarray(image).resize((width, height), box=box).filter(blur) for image in images])

@@ -16,7 +16,7 @@ from ptykit.marking.copies import Master
 from ptykit.marking.hosts import Host
 from ptykit.marking.issuing import Issue, Recipe, issue
 from ptykit.marking.onnx_host import classes_behind_label, read_host, write_sidecar
-from ptykit.marking.original import meet
+from ptykit.marking.original import Original, meet
 from ptykit.marks import Mark
 from ptykit.progress import track
 from ptykit.protocols import ModuleEmbedder, Tally
@@ -143,10 +143,10 @@ def _as_onnx(host: Host, staging: Path) -> tuple[Path, Host]:
 
 
 def _begin(host: Host, model: Suspect, order: Order) -> _Work:
-    original = meet(model, host.hints, order.sample)
+    original = Original(model, host.interface, False) if host.interface else meet(model, host.hints, order.sample)
     key = keyring.key_for_marking(order.key, order.passphrase)
     issued = issue(key, host, original, order.recipes, order.sample, order.recipients, order.device)
     notes = [*host.notes, *original.notes, *issued.notes]
     if key.exposed:
         notes.append("Evidence was exported from this key, so others know its backgrounds. A fresh key is safer.")
-    return _Work(key, issued, Reference.of(original, issued.mark), tuple(notes))
+    return _Work(key, issued, Reference.of(original, issued), tuple(notes))

@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from PIL import Image
-
 from ptykit.errors import InputError
 from ptykit.progress import track
 from ptykit.store import keyring
@@ -15,7 +13,7 @@ from ptykit.suspects.sheets import query_name
 @dataclass(frozen=True)
 class ChallengeFiles:
     mark: str
-    pictures: tuple[Path, ...]
+    files: tuple[Path, ...]
     answers: Path
     """A CSV to fill in and pass to `verify`."""
 
@@ -26,16 +24,21 @@ def challenge(
     """`mark` is needed if there are several. `output` is a folder that is new or empty."""
     _, chosen = keyring.one_mark(key, mark, passphrase)
     folder = Path(output).expanduser()
-    queries = {folder / f"{query_name(image)}.png": image for image in chosen.queries()}
+    convention, asked = chosen.challenge.convention, chosen.queries()
+    suffix = convention.file(asked[0])[0]
+    queries = {
+        folder / f"{query_name(sent)}{suffix}": query
+        for sent, query in zip(convention.as_sent(asked), asked, strict=True)
+    }
     # In the order of their names, so that the files' times show nothing either.
-    pictures, answers = tuple(sorted(queries)), folder / "answers.csv"
+    files, answers = tuple(sorted(queries)), folder / "answers.csv"
     try:
         folder.mkdir(parents=True, exist_ok=True, mode=0o700)
         if any(folder.iterdir()):
             raise InputError(f"{folder} is not empty; choose a new folder")
-        for path in track(pictures, "Writing pictures"):
-            Image.fromarray(queries[path]).save(path, compress_level=1)
-        answers.write_text("file,answer\n" + "".join(f"{path.name},\n" for path in pictures), encoding="utf-8")
+        for path in track(files, "Writing files"):
+            path.write_bytes(convention.file(queries[path])[1])
+        answers.write_text("file,answer\n" + "".join(f"{path.name},\n" for path in files), encoding="utf-8")
     except OSError as error:
         raise InputError(f"cannot write to {folder}: {error.strerror}") from error
-    return ChallengeFiles(chosen.id, pictures, answers)
+    return ChallengeFiles(chosen.id, files, answers)

@@ -1,0 +1,71 @@
+"""Make the copies out of sight, and publish them only when all are checked and the key holds their mark."""
+
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ptykit.errors import InputError
+from ptykit.files import publish
+from ptykit.marking.hosts import Host
+from ptykit.marking.production import Order, Product, mark_module, mark_onnx
+
+
+@dataclass(frozen=True)
+class Wrapped:
+    files: tuple[Path, ...]
+    """One for each recipient, in their order."""
+    sidecar: Path | None
+    """The weights of a model over 2 GB. It must travel with the files."""
+    recipients: tuple[str, ...]
+    key: Path
+    mark: str
+    classes: int
+    trigger_hits: int
+    trigger_queries: int
+    test_queries: int
+    decoy_queries: int
+    log10_p: float
+    compared: int
+    """How many ordinary inputs were put to both the original and the marked model."""
+    same_scores: bool
+    """Whether those had to get the same scores, or only the same classes."""
+    limits: tuple[str, ...]
+    notes: tuple[str, ...]
+
+
+def deliver(load: Callable[[], Host], order: Order, files: list[Path]) -> Wrapped:
+    folder = files[0].parent
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder, prefix=".", suffix=".part") as staging:
+            drafts = [Path(staging) / file.name for file in files]
+            if drafts[0].suffix.lower() == ".pt2":
+                product, _ = mark_module(load(), order, draft=drafts[0])
+            else:
+                product = mark_onnx(load, order, drafts)
+            publish([*filter(None, [product.sidecar]), *drafts], folder)
+    except OSError as error:
+        raise InputError(f"cannot write to {folder}: {error.strerror or error}") from error
+    return _summary(replace(product, sidecar=product.sidecar and folder / product.sidecar.name), order, files)
+
+
+def _summary(product: Product, order: Order, files: list[Path]) -> Wrapped:
+    tally = product.tally
+    return Wrapped(
+        files=tuple(files),
+        sidecar=product.sidecar,
+        recipients=tuple(filter(None, order.recipients)),
+        key=product.key,
+        mark=product.mark.id,
+        classes=tally.classes,
+        trigger_hits=tally.triggers.hits,
+        trigger_queries=tally.triggers.queries,
+        test_queries=tally.tests.queries,
+        decoy_queries=tally.decoys.queries,
+        log10_p=tally.log10_p,
+        compared=product.compared,
+        same_scores=order.keeps_scores,
+        limits=tuple(recipe.embedder.limits for recipe in order.recipes),
+        notes=product.notes,
+    )
