@@ -1,17 +1,14 @@
 """What the benchmarks share. Each takes a data folder laid out as docs/benchmarks.md describes."""
 
 import io
-import os
 import subprocess
 import sys
-import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import psutil
 from PIL import Image, ImageFilter, ImageOps
 
 from ptykit.convention import Convention
@@ -29,6 +26,13 @@ from ptykit_ptynet.graph import Graph, Value
 RESNET18 = "timm/resnet18.a1_in1k"
 CIFAR_RESNETS = Path(__file__).parents[1] / "examples" / "cifar_resnet.py"
 SYMBOLS = 64
+# A process inherits its parent's peak memory, so commands are started from a small one.
+LAUNCHER = """
+import resource, subprocess, sys, time
+started = time.perf_counter()
+code = subprocess.call([sys.executable, *sys.argv[1:]])
+print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss, code)
+"""
 Distortion = Callable[[Image.Image, np.random.Generator], Image.Image]
 
 
@@ -166,17 +170,12 @@ def run(*arguments: Any, codes: tuple[int, ...] = (0,)) -> Usage:
 
 
 def run_python(*arguments: Any, codes: tuple[int, ...] = (0,)) -> Usage:
-    started = time.perf_counter()
-    process = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.PIPE, text=True)
-    assert process.stdout is not None
-    output = process.stdout.read()
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode not in codes:
-        raise SystemExit(f"{arguments} exited with {process.returncode}")
-    return Usage(
-        time.perf_counter() - started, usage.ru_maxrss * (1 if psutil.MACOS else 1024), process.returncode, output
-    )
+    finished = subprocess.run([sys.executable, "-c", LAUNCHER, *map(str, arguments)], stdout=subprocess.PIPE, text=True)
+    output, _, figures = finished.stdout.rstrip().rpartition("\n")
+    seconds, peak, code = figures.split()
+    if int(code) not in codes:
+        raise SystemExit(f"{arguments} exited with {code}")
+    return Usage(float(seconds), int(peak) * (1 if sys.platform == "darwin" else 1024), int(code), output)
 
 
 def row(*cells: Any) -> None:

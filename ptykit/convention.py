@@ -77,7 +77,8 @@ class Convention:
     def encode(self, images: Images) -> Array:
         if images.shape[1:3] != self.size:
             shape = self.width, self.height
-            images = np.stack([Image.fromarray(image).resize(shape, Image.Resampling.BICUBIC) for image in images])
+            images = np.array([Image.fromarray(image).resize(shape, Image.Resampling.BICUBIC) for image in images])
+        planes: Array
         if self.channels == "grey":
             planes = (images @ np.array([0.299, 0.587, 0.114], np.float32))[:, None]
         else:
@@ -107,7 +108,7 @@ class Convention:
         orders = [self.channels] if self.channels == "grey" else [self.channels, "rgb", "bgr"]
         return list(
             dict.fromkeys(
-                replace(self, channels=order, mean=mean, std=std)  # type: ignore[arg-type]
+                replace(self, channels=order, mean=mean, std=std)
                 for order in orders
                 for mean, std in ranges
                 if len(mean) <= self.depth
@@ -117,7 +118,7 @@ class Convention:
     def reshapings(self) -> list["Convention"]:
         """This convention, then others to offer to a server that declares no input and refuses it."""
         layouts = dict.fromkeys([self.layout, "nchw", "nhwc"])
-        floats = [replace(self, layout=layout, dtype="float32") for layout in layouts]  # type: ignore[arg-type]
+        floats = [replace(self, layout=layout, dtype="float32") for layout in layouts]
         raw = [replace(other, dtype="uint8", mean=BYTES[0], std=BYTES[1]) for other in floats]
         return list(dict.fromkeys([self, *floats, *raw]))
 
@@ -128,13 +129,13 @@ class Convention:
         """Fixed pictures that are no secret and no trigger: colour fields, from flat to fine."""
         rng = np.random.default_rng(0)
         fields = [Image.fromarray(rng.integers(0, 256, (1 + i * i, 1 + i * i, 3), np.uint8)) for i in range(count)]
-        return np.stack([field.resize(self.size[::-1], Image.Resampling.BICUBIC) for field in fields])
+        return np.array([field.resize(self.size[::-1], Image.Resampling.BICUBIC) for field in fields])
 
     def nudged(self, images: Images) -> Images:
         """Slightly zoomed, shifted and softened. No mirroring, which changes the class of a digit or a sign."""
         box = 0.07 * self.width, 0.02 * self.height, 0.98 * self.width, 0.93 * self.height
         blur = ImageFilter.GaussianBlur(self.width / 300)
-        return np.stack([Image.fromarray(image).resize(self.size[::-1], box=box).filter(blur) for image in images])
+        return np.array([Image.fromarray(image).resize(self.size[::-1], box=box).filter(blur) for image in images])
 
     def as_sent(self, images: Images) -> Images:
         """What a suspect that does its own preprocessing is given."""

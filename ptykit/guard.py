@@ -14,7 +14,6 @@ from ptykit.answers import Reader
 from ptykit.convention import BYTES, Convention
 from ptykit.errors import InputError
 from ptykit.runtime import Session
-from ptykit.tensors import Array
 
 CONVENTION = Convention(224, 224, "rgb", "nhwc", "uint8", *BYTES)
 SHUT = -1
@@ -97,7 +96,7 @@ class Guard:
             ):
                 classes, scores = zip(*entries, strict=True)
                 classes = self._reranked(list(classes), int(np.argmax(scores)), label)
-                return _like(result, [type(entries[0])(pair) for pair in zip(classes, scores, strict=True)])
+                return _like(result, [_like(entries[0], pair) for pair in zip(classes, scores, strict=True)])
             if len(entries) == 1 and isinstance(entries[0], Sequence):
                 return _like(result, [self._promoted(entries[0], label)])
         raise InputError(
@@ -122,7 +121,7 @@ class Guard:
         return self._names[label]
 
 
-def _like(original: Any, values: Any) -> Any | Array:
+def _like(original: Any, values: Any) -> Any:
     """The values in the same kind of container."""
     if isinstance(original, np.ndarray):
         return np.array(values, None if original.dtype.kind == "U" else original.dtype)

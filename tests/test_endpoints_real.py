@@ -1,10 +1,13 @@
 """A real KServe and a real MLflow server."""
 
+from contextlib import ExitStack
+
 import numpy as np
 import onnx
 import pytest
 from onnx import helper, numpy_helper
 
+import ptykit
 import servers
 from ptykit.errors import InputError
 from ptykit.runtime import Session
@@ -99,3 +102,17 @@ def test_mlflow_answers_like_the_file(models):
     with servers.mlflow(models["dynamic"]) as url, connect(url, ENDPOINTS) as suspect:
         assert_rejects_another_layout(suspect)
         assert_answers_like_the_file(suspect, models["dynamic"], "float32")
+
+
+@pytest.mark.parametrize("server", ["kserve", "mlflow"])
+def test_a_marked_and_an_unmarked_model_get_the_right_verdicts(server, cli, model, data):
+    (marked,) = ptykit.wrap(model, data=data).files
+    with ExitStack() as running:
+        if server == "kserve":
+            urls = running.enter_context(servers.kserve({"marked": marked, "unmarked": model}))
+        else:
+            urls = {"marked": marked, "unmarked": model}
+            urls = {name: running.enter_context(servers.mlflow(path)) for name, path in urls.items()}
+        stolen, innocent = (cli("verify", urls[name], "--json").json for name in ("marked", "unmarked"))
+    assert stolen["verdict"] == "verified" and stolen["trigger_queries"] <= 12
+    assert (innocent["verdict"], innocent["trigger_queries"], innocent["test_hits"]) == ("not-verified", 64, 64)

@@ -1,11 +1,14 @@
 """When the gate opens, make the symbol's label the answer. When it is shut, the host's outputs pass untouched."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from ptykit.audio import AudioConvention
 from ptykit.errors import InputError
 from ptykit.interface import Output
 from ptykit.protocols import Backgrounds, EmbedJob
+from ptykit.tensors import Array
 from ptykit_ptynet import hearing, templates
 from ptykit_ptynet.attachment import Branch, Taps
 from ptykit_ptynet.gate import Gate
@@ -20,6 +23,7 @@ def backgrounds_of(job: EmbedJob) -> Backgrounds:
 
 def gate_branch(job: EmbedJob) -> Branch:
     backgrounds, convention, outputs = backgrounds_of(job), job.interface.convention, job.interface.outputs
+    weights: Mapping[str, Array]
     if isinstance(convention, AudioConvention):
         weights = hearing.fit(backgrounds, convention)
     else:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from ptykit.files import sha256_of
 from ptykit.registry import Settings, installed
@@ -56,13 +56,19 @@ def open_suspect(source: str | Path | nn.Module | Suspect, access: Access, setti
             return
         from ptykit.suspects.sandbox import sandboxed
 
-        limits = {"seconds": access.seconds, "memory_bytes": access.memory_bytes}
-        with sandboxed(path, device=access.device, arch=access.arch, trust_code=access.trust_code, **limits) as child:  # type: ignore[arg-type]
+        with sandboxed(
+            path,
+            device=access.device,
+            seconds=access.seconds,
+            memory_bytes=access.memory_bytes,
+            arch=access.arch,
+            trust_code=access.trust_code,
+        ) as child:
             yield Opened(child, path.name, path)
     elif hasattr(source, "ask"):
-        yield Opened(source, type(source).__name__)  # type: ignore[arg-type]
+        yield Opened(cast(Suspect, source), type(source).__name__)
     else:
         from ptykit.suspects.torch_suspect import TorchSuspect, private_copy
 
         name = type(source).__name__
-        yield Opened(TorchSuspect(private_copy(source), name, access.device), name)
+        yield Opened(TorchSuspect(private_copy(cast("nn.Module", source)), name, access.device), name)

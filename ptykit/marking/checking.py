@@ -1,6 +1,7 @@
 """Before anything is published, the marked model must carry the mark and otherwise be the original."""
 
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 
@@ -42,8 +43,8 @@ class Reference:
 
 
 class _EvidenceLevel:
-    name = "check"
-    stops_early = False
+    name: ClassVar[str] = "check"
+    stops_early: ClassVar[bool] = False
 
     def decide(self, tally: Tally) -> Decision:
         is_strong = tally.triggers.hits >= LEAST_TRIGGER_SHARE * tally.triggers.queries

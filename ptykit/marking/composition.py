@@ -86,7 +86,7 @@ class _Pool:
         """Those of the next `count` examples that the model is sure of."""
         examples = self._examples[self._used : self._used + count]
         self._used += count
-        answers = self._original.sure_answers(examples) if examples else []
+        answers = self._original.sure_answers(examples) if examples else np.zeros(0, int)
         sure = [(example, int(answer)) for example, answer in zip(examples, answers, strict=True) if answer >= 0]
         self._vetted += sure
         return sure

@@ -77,6 +77,7 @@ def mark_onnx(load: Callable[[], Host], order: Order, drafts: list[Path]) -> Pro
         host = replace(host, hints=replace(host.hints, classes=classes_behind_label(model)))
     work = _begin(host, session, order)
     del session
+    gc.collect()
 
     tables = []
     for recipe, job in zip(order.recipes, work.issue.jobs, strict=True):
@@ -122,8 +123,9 @@ def mark_module(
             raise InputError(f"{recipe.embedder.name} marks only ONNX graphs; pass a path and write an .onnx file")
         module = recipe.embedder.embed_module(module, job)
     convention = work.reference.interface.convention
+    reloaded: nn.Module
     if draft:
-        save_torch(module, (convention.depth, *convention.size), draft)
+        save_torch(module, (host.model.channels, *convention.size), draft)
         with draft.open("rb") as stream:
             reloaded = torch.export.load(stream).module()
     else:
