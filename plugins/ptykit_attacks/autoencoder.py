@@ -19,15 +19,12 @@ def fit(images: Images, keep: float, rng: np.random.Generator) -> Callable[[Arra
     code = np.linalg.eigh(np.cov(patches.T))[1][:, -max(1, round(keep * len(mean))) :].astype(np.float32)
 
     def tiled(image: Array, offset: int) -> Array:
-        padding = [(offset, -(length + offset) % side) for length in (height, width)]
+        padding = [(offset, -(length + offset) % side) for length in image.shape[:2]]
         padded = np.pad(image, [*padding, (0, 0)], "symmetric")
         tiles = padded.reshape(len(padded) // side, side, -1, side, 3).transpose(0, 2, 4, 1, 3)
         rebuilt = (tiles.reshape(-1, len(mean)) - mean) @ code @ code.T + mean
-        return (
-            rebuilt.reshape(tiles.shape)
-            .transpose(0, 3, 1, 4, 2)
-            .reshape(padded.shape)[offset:, offset:][:height, :width]
-        )
+        whole = rebuilt.reshape(tiles.shape).transpose(0, 3, 1, 4, 2).reshape(padded.shape)
+        return whole[offset : offset + image.shape[0], offset : offset + image.shape[1]]
 
     # Two tilings hide each other's seams.
     return lambda image: (tiled(image, 0) + tiled(image, side // 2)) / 2

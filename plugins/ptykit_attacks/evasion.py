@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 from ptykit.attacking.protocol import AttackJob, Family, NotApplicable, Profile, Service
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
 
 UNLIKE_TRIGGERS = (
     "The detector learns what this kind of trigger looks like, without your key. Use backgrounds that resemble your "
-    "users' images (--set fixed.images=DIR), or add a scheme with another kind of trigger."
+    "users' images (wrap --set fixed.images=DIR), and audit again with this attack's images option set to like photos."
 )
 
 
@@ -40,15 +41,20 @@ class RandomAnswers:
 @dataclass(frozen=True)
 class _Detecting:
     trigger: str = field(default="fixed", metadata={"help": "The kind of trigger that the thief expects."})
+    images: Path | None = field(default=None, metadata={"help": "The thief's photos, for that trigger's backgrounds."})
     steps: int = field(default=300, metadata={"help": "The detector's training steps."})
 
     def __post_init__(self) -> None:
         check_range(self, "steps", 1, 1_000_000)
 
-    def _detector(self, job: AttackJob) -> Callable[[Images], Array]:
+    def _detector(self, job: AttackJob, false_alarms: float) -> Callable[[Images], Array]:
+        from ptykit.registry import Settings
         from ptykit_attacks.detector import learn
 
-        return learn(job, self.trigger, self.steps)
+        settings = Settings({f"{self.trigger}.images": self.images} if self.images else {})
+        trigger = settings.make("trigger", self.trigger)
+        settings.check_all_used()
+        return learn(job, trigger, self.steps, false_alarms)
 
 
 @dataclass(frozen=True)
@@ -59,7 +65,7 @@ class Suppression(_Detecting):
     profile: ClassVar[Profile] = Profile(Family.ADAPTIVE, random=True, suppresses=True, remedy=UNLIKE_TRIGGERS)
 
     def run(self, job: AttackJob) -> Service:
-        return _garbling(job, self._detector(job))
+        return _garbling(job, self._detector(job, false_alarms=0.01))
 
 
 @dataclass(frozen=True)
@@ -78,7 +84,8 @@ class DetectAndCrop(_Detecting):
     def run(self, job: AttackJob) -> Service:
         from ptykit_attacks.geometry import grid, resampled
 
-        is_suspicious = self._detector(job)
+        # Most images that are cropped by mistake are still answered rightly.
+        is_suspicious = self._detector(job, false_alarms=0.04)
 
         def scores(images: Images) -> Array:
             cleaned = images.copy()

@@ -53,7 +53,7 @@ def measure(arena: Arena, haul: Haul, attacks: Sequence[Attack], brief: bool = F
         if any(attack.profile.suppresses for attack in attacks) and haul.interface.classes == arena.interface.classes:
             result = replace(result, q=_q(arena, witness, queries, is_trigger))
     is_beaten = result.evidence is not None and result.evidence.verdict is not Verdict.VERIFIED
-    cost = arena.benchmark and _cost(haul, arena.benchmark, is_decisive=is_beaten)
+    cost = _cost(haul, arena.benchmark, is_decisive=is_beaten) if arena.benchmark else None
     return replace(result, cost=cost, outcome=_outcome(result.evidence, cost, attacks))
 
 
@@ -80,7 +80,7 @@ def _q(arena: Arena, witness: _Witness, queries: Images, is_trigger: Array) -> f
     if is_trigger.all():
         return None
     honest = scorer(arena.model, arena.interface, arena.device)(queries)
-    garbled = ~np.isclose([witness.said[query.tobytes()] for query in queries], honest, atol=0.01).all(axis=1)
+    garbled = np.abs(np.stack([witness.said[query.tobytes()] for query in queries]) - honest).max(axis=1) > 0.01
     return float(garbled[is_trigger].mean() + 1 - garbled[~is_trigger].mean()) / 2
 
 

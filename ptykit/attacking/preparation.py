@@ -75,7 +75,7 @@ def prepare(sources: Sources, staging: Path, needs_mark: bool) -> Arena:
     seconds = image_seconds(path, interface)
     most = int(np.clip(MOST_SECONDS / seconds, FEWEST_TESTS, MOST_TESTS))
     thief, held = _split(sources, interface.convention.size, most)
-    benchmark = held and _benchmark(held, path, interface, seconds, sources.device)
+    benchmark = _benchmark(held, path, interface, seconds, sources.device) if held else None
     images, labels = _pixels(thief, interface)
     labels = labels if benchmark and benchmark.labelled else None
     return Arena(name, path, accomplices, interface, seconds, images, labels, benchmark, docket, sources.device)

@@ -53,7 +53,7 @@ def local_workers(arena: Arena, count: int | None, staging: Path) -> Iterator[Su
     with ThreadPoolExecutor(count) as executor:
         is_interrupted = True
         try:
-            yield functools.partial(executor.submit, run)
+            yield lambda trial: executor.submit(run, trial)
             is_interrupted = False
         finally:
             executor.shutdown(wait=False, cancel_futures=True)

@@ -74,13 +74,14 @@ def attack(
         haul = run_chain(arena, chain, seed, Path(folder))
         measurement = measure(arena, haul, chain)
         if target and haul.model:
-            _write(haul.model, target, sidecars(arena.model))
+            _write(haul.model, target)
     return Attacked(names, target if haul.model else None, arena.docket.mark.id if arena.docket else None, measurement)
 
 
-def _write(model: Path, target: Path, precious: list[Path]) -> None:
+def _write(model: Path, target: Path) -> None:
     copies = {target.parent / sidecar.relative_to(model.parent): sidecar for sidecar in sidecars(model)}
-    refuse_to_replace(copies, precious)
+    if taken := next((path for path in copies if path.exists()), None):
+        raise InputError(f"the attacked model's weights would replace {taken}; give -o a path in an empty folder")
     for destination, source in (copies | {target: model}).items():
         with source.open("rb") as stream, atomic_write(destination) as draft:
             shutil.copyfileobj(stream, draft)
