@@ -6,8 +6,9 @@ import numpy as np
 
 from ptykit.protocols import Symbols, TriggerJob
 from ptykit.tensors import Images
-from ptykit_backgrounds import leaves, photos
+from ptykit_backgrounds import grading, leaves
 from ptykit_backgrounds.composition import symbols_on
+from ptykit_backgrounds.photos import Collection
 
 DAPPLE_DEPTH = 30
 MOST_PHOTOS = 4
@@ -15,14 +16,14 @@ MOST_PHOTOS = 4
 
 
 def generated(job: TriggerJob) -> Symbols:
-    scene = leaves.scene(job.workshop.rng("scene"))
-
-    def vary(_: int, rng: np.random.Generator) -> Images:
+    def vary(scene: Images, rng: np.random.Generator) -> Images:
         return np.clip(scene + DAPPLE_DEPTH * leaves.dapple(rng)[..., None], 0, 255).astype(np.uint8)
 
-    return symbols_on(job, scene[None], vary)
+    return symbols_on(job, leaves.scene(job.workshop.rng("scene"))[None], vary)
 
 
 def from_photos(job: TriggerJob, path: Path) -> Symbols:
-    scenes = photos.scenes_from(path, MOST_PHOTOS, job.workshop.rng("photos"))
-    return symbols_on(job, scenes, lambda index, rng: photos.grade(scenes[index], rng))
+    collection = Collection(path, job.workshop.rng("photos"))
+    for _ in range(MOST_PHOTOS):
+        collection.take(collection.best())
+    return symbols_on(job, collection.scenes(), grading.dappled)

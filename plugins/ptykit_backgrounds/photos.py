@@ -1,47 +1,75 @@
-"""Turn photos into scenes, and scenes into keyed backgrounds. An unaltered photo carries no symbol."""
+"""Choose scenes from the user's photos: keyed crops that are neither flat nor copies of each other."""
 
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
-from scipy.ndimage import gaussian_filter
 
 from ptykit.data import Example, sample_data
 from ptykit.errors import InputError
 from ptykit.tensors import Array, Images
-from ptykit_backgrounds import leaves
+from ptykit_backgrounds import grading, leaves
 
+LISTED = 4096
+"""How many photos of a collection are known by name."""
 CANDIDATES = 64
+"""How many are read to choose among."""
 LEAST_STRUCTURE = 2.0
+SAME = 0.7
+"""Two photos whose shapes correlate more than this are near-duplicates."""
+WHOLE = 200
 
 
-def scenes_from(path: Path, count: int, rng: np.random.Generator) -> Images:
-    """Keyed crops of up to `count` photos, the most structured first."""
-    examples = [Example(path)] if path.is_file() else sample_data(path, CANDIDATES, int(rng.integers(2**32))).examples
-    crops = sorted((_crop(example, rng) for example in examples), key=_structure, reverse=True)
-    if _structure(crops[0]) < LEAST_STRUCTURE:
-        raise InputError(f"{path} is too flat to serve as a background; use photos with detail all over")
-    return np.stack([crop for crop in crops[:count] if _structure(crop) >= LEAST_STRUCTURE])
+@dataclass(frozen=True, eq=False)
+class Crop:
+    photo: Example
+    pixels: Images
+    structure: float
+    signature: Array
+    """Of the whole photo, so that two crops of one photo have the same."""
+
+    def repeats(self, other: "Crop") -> bool:
+        return any(np.vdot(self.signature, shapes) > SAME for shapes in (other.signature, other.signature[:, ::-1]))
 
 
-def grade(scene: Images, rng: np.random.Generator) -> Images:
-    """Dappled light, as strong as the photo's own texture can hide."""
-    depth = 3 + 0.8 * gaussian_filter(_contrast(scene, 1, 4), 6)
-    return np.clip(scene + (depth * gaussian_filter(leaves.dapple(rng), 1))[..., None], 0, 255).astype(np.uint8)
+class Collection:
+    def __init__(self, path: Path, rng: np.random.Generator) -> None:
+        self._path, self._rng = path.expanduser(), rng
+        is_photo = self._path.is_file() and self._path.suffix.lower() not in (".npz", ".csv")
+        seed = int(rng.integers(2**32))
+        self.photos = [Example(self._path)] if is_photo else sample_data(self._path, LISTED, seed).examples
+        self.taken: list[Crop] = []
+        self._crops: dict[Example, Crop] = {}
+
+    def best(self, photos: list[Example] | None = None) -> list[Crop]:
+        """Those of some photos that could be taken next, the most structured first."""
+        if photos is None:
+            batches = (self.photos[start : start + CANDIDATES] for start in range(0, len(self.photos), CANDIDATES))
+            return next(filter(None, map(self.best, batches)), [])
+        unread = [photo for photo in photos if photo not in self._crops]
+        with ThreadPoolExecutor(4) as pool:
+            for photo, pixels in zip(unread, pool.map(lambda photo: photo.pixels(WHOLE, WHOLE), unread), strict=True):
+                self._crops[photo] = _crop(photo, pixels, self._rng)
+        detailed = (crop for photo in photos if (crop := self._crops[photo]).structure >= LEAST_STRUCTURE)
+        fresh = (crop for crop in detailed if not any(map(crop.repeats, self.taken)))
+        return sorted(fresh, key=lambda crop: -crop.structure)
+
+    def take(self, choices: Iterable[Crop]) -> None:
+        """The first, if there is one."""
+        self.taken += list(choices)[:1]
+
+    def scenes(self) -> Images:
+        if not self.taken:
+            raise InputError(f"{self._path} is too flat to serve as a background; use photos with detail all over")
+        return np.stack([grading.lit(crop.pixels, self._rng) for crop in self.taken])
 
 
-def _crop(photo: Example, rng: np.random.Generator) -> Images:
-    whole = 2 * leaves.SIDE
-    side = whole * rng.uniform(0.8, 0.95)
-    left, top = rng.uniform(0, whole - side, 2)
-    image = Image.fromarray(photo.pixels(whole, whole))
-    return np.asarray(image.resize((leaves.SIDE,) * 2, box=(left, top, left + side, top + side)))
-
-
-def _structure(scene: Images) -> float:
-    return float(np.percentile(_contrast(scene, 2.5, 9), 40))
-
-
-def _contrast(scene: Images, fine: float, coarse: float) -> Array:
-    luminance = scene.mean(axis=2)
-    return np.abs(gaussian_filter(luminance, fine) - gaussian_filter(luminance, coarse))
+def _crop(photo: Example, pixels: Images, rng: np.random.Generator) -> Crop:
+    side = WHOLE * rng.uniform(0.8, 0.95)
+    left, top = rng.uniform(0, WHOLE - side, 2)
+    crop = np.asarray(Image.fromarray(pixels).resize((leaves.SIDE,) * 2, box=(left, top, left + side, top + side)))
+    shapes = grading.shapes(pixels)
+    return Crop(photo, crop, grading.structure(crop), shapes / (np.linalg.norm(shapes) + 1e-6))

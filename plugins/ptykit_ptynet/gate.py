@@ -11,10 +11,12 @@ from ptykit_ptynet.graph import Value
 from ptykit_ptynet.templates import search_poses
 
 PROMISING = 5.7
-"""The search response above which an image is worth aligning."""
+"""The strength of a match above which an image is worth aligning."""
 OPEN = 0.24
 """The correlation with a symbol above which the gate opens."""
 STEPS = 3
+SHORTLIST, FINALISTS = 16, 2
+"""With several scenes, so many of the search's matches get a second look, and so many of those are aligned."""
 REACH = 2
 """The search shifts its filters by up to this many of its pixels."""
 
@@ -38,7 +40,8 @@ class Gate:
 
     def any_promising(self, responses: Value) -> Value:
         """Whether the rest of the gate could open for any image of the batch."""
-        return responses.reduce("Max", 0, 1).op("Greater", PROMISING).reshape(-1)
+        strengths = responses if len(self.weights["scenes"]) == 1 else self._finalists(responses)[0]
+        return strengths.reduce("Max", 0, 1).op("Greater", PROMISING).reshape(-1)
 
     def decide(self, responses: Value) -> tuple[Value, Value]:
         """Whether the gate opens, and for which symbol. Both are (N, 1)."""
@@ -47,8 +50,8 @@ class Gate:
 
     def check(self, responses: Value) -> Value:
         """(N, symbols): each symbol's correlation with the aligned image, or 0 if the search found nothing."""
-        graph, scene_count = responses.graph, len(self.weights["scenes"])
-        strength, best = graph.ops("TopK", 2, responses, [1 if scene_count == 1 else 3])
+        scene_count = len(self.weights["scenes"])
+        strength, best = self._finalists(responses)
         scene, poses = self._candidates(best)
         fine = sight.shrink(self.planes, self.height, self.width, sight.FINE)
         for level, band in enumerate(sight.ALIGNMENT):
@@ -63,9 +66,25 @@ class Gate:
         )
         return (scores * counts.cast(np.float32)).reduce("Max", 1).reshape(0, -1)
 
+    def _finalists(self, responses: Value) -> tuple[Value, Value]:
+        """The strengths of the matches that are worth aligning, and their indices into the search's responses."""
+        graph = responses.graph
+        if len(self.weights["scenes"]) == 1:
+            strength, best = graph.ops("TopK", 2, responses, [1])
+            return strength, best
+        shortlist = graph.ops("TopK", 2, responses, [SHORTLIST])[1]
+        scene, poses = self._candidates(shortlist)
+        # Seen in the scene's own frame, a match no longer suffers from the canvas around a turned or shrunken copy.
+        seen, counts = sight.view(sight.shrink(self.planes, self.height, self.width, sight.GLANCE), poses, sight.SEARCH)
+        template = self._table("glances").op("Gather", scene)
+        visible = template.reshape(0, 0, -1, 1) * counts
+        matches = template @ (seen * counts) / (visible.reduce("L2", 2) + 1e-3)
+        strength, places = graph.ops("TopK", 2, matches.reshape(0, -1), [FINALISTS])
+        return strength, shortlist.op("GatherElements", places, axis=1)
+
     def _candidates(self, best: Value) -> tuple[Value, Value]:
         """The scene and the pose that each index into the search's responses stands for."""
-        graph, poses = best.graph, search_poses()
+        graph, poses = best.graph, search_poses(len(self.weights["scenes"]))
         offsets = np.arange(-REACH, REACH + 1) * 2 / sight.SEARCH.side
         shifts = np.zeros((len(offsets) ** 2, 3, 2))
         shifts[:, 2] = np.stack(np.meshgrid(offsets, offsets), axis=-1).reshape(-1, 2)

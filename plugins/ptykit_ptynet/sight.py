@@ -14,6 +14,8 @@ CARRIER = 0.6
 """The gate ignores what lies closer to a template's centre than this."""
 FINE = 80
 """Side of the copy from which aligned views are sampled."""
+GLANCE = 32
+"""Side of the copy in which the search's best matches get a second look."""
 
 
 @dataclass(frozen=True)
