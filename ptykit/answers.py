@@ -1,6 +1,7 @@
 """Read a class from a model's outputs."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -63,9 +64,10 @@ class Reader:
     def _named(self, name: str) -> int:
         if found := self._whole.get(_plain(name)) or self._first.get(_plain(name.partition(",")[0])):
             return found[0] if len(found) == 1 else NO_ANSWER
-        number = re.fullmatch(r"(?:label )?([0-9]{1,9})(?:\.0*)?", _plain(name))
-        return int(number[1]) if number else NO_ANSWER
+        # Spreadsheets and NumPy write 7 as 7.0 or 7.0e+00.
+        number = re.fullmatch(r"(?:label )?([0-9]{1,9}(?:\.[0-9]*)?(?:e\+?0?[0-9])?)", _plain(name))
+        return int(float(number[1])) if number and float(number[1]).is_integer() else NO_ANSWER
 
 
 def _plain(name: str) -> str:
-    return " ".join(name.replace("_", " ").casefold().split())
+    return " ".join(unicodedata.normalize("NFKC", name).replace("_", " ").casefold().split())

@@ -133,7 +133,7 @@ def test_a_challenge_can_be_asked_by_hand(cli, marked, model, tmp_path):
 
 def test_names_are_read_only_when_they_mean_one_class():
     reader = Reader(4, ["tench, Tinca tinca", "crane, bird", "crane, machine", "1"])
-    answers = ["Tench", "tench, tinca_tinca", "crane, machine", "crane", "1", "2", "LABEL_2", "2.0", "4", "cat"]
+    answers = ["Tench", "tench, tinca_tinca", "crane, machine", "crane", "1", "2", "LABEL_2", "2.0e+00", "4", "cat"]
     assert reader.read([np.array(text) for text in answers]).tolist() == [
         0,
         0,
