@@ -154,7 +154,9 @@ def test_without_matching_names_colours_decide(collection):
 def test_names_are_compared_as_people_type_them():
     assert words("Coral-Reefs_02") == words("coral reef") == {"coral", "reef"}
     assert words("for\u00eat") == words("FORE\u0302T")
-    assert words("海") and not words("IMG_0042") and not words(None)
+    assert words("海") and not words("0042") and not words(None)
+    assert not words("IMG_0042") & words("IMG_0043") and not words("class 1") & words("class 2")
+    assert words("n01440764") & words("N01440764") and not words("n01440764") & words("n01443537")
 
 
 @pytest.mark.parametrize("trigger", [Search, Fixed])

@@ -19,9 +19,11 @@ FILLERS = frozenset({"and", "the", "img", "image", "photo", "class"})
 
 @functools.cache
 def words(name: str | None) -> frozenset[str]:
-    """Without case, digits or a plural s."""
-    found = re.findall(r"[^\W\d_]+", unicodedata.normalize("NFC", name or "").casefold())
-    return frozenset(word.removesuffix("s") for word in found if len(word) > 2 or not word.isascii()) - FILLERS
+    """Without case, digits or a plural s. A code such as n01440764 is one word."""
+    text = unicodedata.normalize("NFC", name or "").casefold()
+    found = re.findall(r"[^\W\d_]+", text)
+    telling = {word.removesuffix("s") for word in set(found) - FILLERS if len(word) > 2 or not word.isascii()}
+    return frozenset(telling or ([text] if found else []))
 
 
 def name_of(photo: Example) -> str | None:

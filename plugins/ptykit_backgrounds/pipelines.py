@@ -40,7 +40,8 @@ class Sampler:
         batches = [requests[start : start + count] for start in range(0, len(requests), count)]
         images = (image for batch in track(batches, title) for image in self._run(batch))
         size = leaves.SIDE, leaves.SIDE
-        return np.stack([ImageOps.fit(image.convert("RGB"), size, Image.Resampling.LANCZOS) for image in images])
+        fitted = (ImageOps.fit(image.convert("RGB"), size, Image.Resampling.LANCZOS) for image in images)
+        return np.stack([np.asarray(image) for image in fitted])
 
     def _run(self, batch: Sequence[Request]) -> list[Image.Image]:
         import torch

@@ -22,7 +22,7 @@ def search_poses(scene_count: int) -> Array:
     # Photos have finer detail than the generated scene, so their filters tolerate less error in the pose.
     angles = np.radians(np.linspace(-24, 24, 7 if scene_count == 1 else 9))
     scales = np.geomspace(0.66, 1.5, 8 if scene_count == 1 else 9)
-    chosen = set(itertools.product(angles, scales, [0], [0]))
+    chosen: set[tuple[float, ...]] = set(itertools.product(angles, scales, [0], [0]))
     if scene_count > MANY_SCENES:
         chosen = {pose for pose in chosen if pose[0] == 0 or pose[1] == scales[len(scales) // 2]}
     if scene_count <= FEW_SCENES:
@@ -92,7 +92,8 @@ def _aligner(scenes: Images, band: sight.Band) -> dict[str, Array]:
     """Each scene's template, and its Jacobian with respect to the pose, factored as orthonormal slopes times steps."""
     templates = _textures(scenes, band)
     templates /= np.linalg.norm(templates * band.ring, axis=1, keepdims=True)
-    down, across = np.gradient(templates.reshape(-1, band.side, band.side), 2 / band.side, axis=(1, 2))
+    planes = templates.reshape(-1, band.side, band.side)
+    down, across = (np.gradient(planes, 2 / band.side, axis=axis) for axis in (1, 2))
     gradient = np.stack([across, down], axis=-1).reshape(len(scenes), -1, 1, 2) * band.ring[:, None, None]
     slopes, triangle = np.linalg.qr((band.points[:, :, None] * gradient).reshape(len(scenes), -1, 6))
     return {
@@ -102,7 +103,7 @@ def _aligner(scenes: Images, band: sight.Band) -> dict[str, Array]:
     }
 
 
-def _textures(images: Images, band: sight.Band, side: int = sight.FINE) -> Array:
+def _textures(images: Array, band: sight.Band, side: int = sight.FINE) -> Array:
     def seen(fine: Value) -> Value:
         poses = fine.reduce("Mean", 2, 3) * 0.0 + np.eye(3, 2)  # The identity, once for each image.
         return sight.view(fine, poses, band)[0].reshape(0, -1)
@@ -110,7 +111,7 @@ def _textures(images: Images, band: sight.Band, side: int = sight.FINE) -> Array
     return _look(images, seen, side)
 
 
-def _look(images: Images, describe: Callable[[Value], Value], side: int = sight.FINE) -> Array:
+def _look(images: Array, describe: Callable[[Value], Value], side: int = sight.FINE) -> Array:
     """Run some of the gate's nodes on images."""
     graph = Graph()
     pixels = Value(graph, "pixels")
