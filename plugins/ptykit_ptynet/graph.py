@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,12 +16,23 @@ from ptykit.tensors import Array
 
 OPSET = 16
 """The oldest opset with GridSample."""
+LAYERS, REARRANGEMENTS = ("Conv", "MatMul"), ("Gather", "Reshape", "Transpose")
 
 
 @dataclass(frozen=True)
 class Value:
     graph: Graph
     name: str
+    gain: float = 1
+    """The graph holds the value times this, and divides it out of whatever is computed from it."""
+
+    def amplified(self, gain: float) -> Value:
+        """The same value, for use as weights.
+
+        Pruning by magnitude across layers would take all of a layer whose weights happen to be small, though their
+        scale means nothing. A gain that is a power of two changes no result.
+        """
+        return Value(self.graph, (self * float(gain)).name, gain)
 
     def op(self, kind: str, *others: Any, **attributes: Any) -> Value:
         return self.graph.op(kind, self, *others, **attributes)
@@ -78,16 +90,25 @@ class Graph:
     def packed(self, array: Array) -> Value:
         """A float constant that is stored as 8 bits, with one scale for each row of its last axis."""
         scale = np.abs(array).max(axis=-1, keepdims=True).astype(np.float32) / 127 + np.float32(1e-30)
-        return self.constant(np.round(array / scale).astype(np.int8)).cast(np.float32) * scale
+        weights = self.constant(np.round(array / scale).astype(np.int8)).cast(np.float32) * scale
+        return weights.amplified(2.0 ** -round(math.log2(np.square(array, dtype=float).mean() or 1) / 2))
 
     def op(self, kind: str, *inputs: Any, **attributes: Any) -> Value:
         return self.ops(kind, 1, *inputs, **attributes)[0]
 
     def ops(self, kind: str, count: int, *inputs: Any, **attributes: Any) -> list[Value]:
-        sources = [(item if isinstance(item, Value) else self.constant(item)).name for item in inputs]
-        results = [next(self._names) for _ in range(count)]
-        self.nodes.append(helper.make_node(kind, sources, results, **attributes))
-        return [Value(self, name) for name in results]
+        sources = [item if isinstance(item, Value) else self.constant(item) for item in inputs]
+        if kind not in LAYERS + REARRANGEMENTS:
+            sources = [self._without_gain(source) for source in sources]
+        names, gain = [next(self._names) for _ in range(count)], math.prod(source.gain for source in sources[:2])
+        if gain != 1:
+            sources[2:] = [bias.amplified(gain) for bias in sources[2:]]
+        self.nodes.append(helper.make_node(kind, [source.name for source in sources], names, **attributes))
+        results = [Value(self, name, gain) for name in names]
+        return results if kind in REARRANGEMENTS else [self._without_gain(result) for result in results]
+
+    def _without_gain(self, value: Value) -> Value:
+        return value if value.gain == 1 else Value(self, value.name) / float(value.gain)
 
     def only_if(
         self,
