@@ -36,9 +36,11 @@ def prune(job: AttackJob, share: float, together: bool) -> NewModel:
 
 def add_noise(job: AttackJob, deviation: float) -> NewModel:
     model, rng = open_stolen(job), np.random.default_rng(job.seed)
-    for tensor in weights_in(model.graph):
-        values = numpy_helper.to_array(tensor).astype(np.float32)
-        store(tensor, values + deviation * values.std() * rng.standard_normal(values.shape, np.float32))
+    for layer in {layer.weight.name: layer for layer in layers_in(model.graph)}.values():
+        values = numpy_helper.to_array(layer.weight).astype(np.float32)
+        # One deviation for a whole layer would drown its faint units, which a batch norm then magnifies.
+        sizes = np.sqrt(np.square(values).mean(layer.input_axes, keepdims=True))
+        store(layer.weight, values + deviation * sizes * rng.standard_normal(values.shape, np.float32))
     return NewModel(save(model, job))
 
 
@@ -96,8 +98,7 @@ def _round_weights_in_branches(graph: onnx.GraphProto) -> None:
     for layer in layers_in(graph):
         if layer.weight.name not in outside:
             values = numpy_helper.to_array(layer.weight)
-            axes = tuple(axis for axis in range(values.ndim) if axis != layer.unit_axis)
-            step = np.abs(values).max(axes, keepdims=True) / 63 + 1e-30
+            step = np.abs(values).max(layer.input_axes, keepdims=True) / 63 + 1e-30
             store(layer.weight, np.round(values / step) * step)
 
 

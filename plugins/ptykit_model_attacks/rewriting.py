@@ -34,7 +34,7 @@ class WeightNoise(Checked):
     name: ClassVar[str] = "weight-noise"
     profile: ClassVar[Profile] = Profile(Family.MODEL, strength="deviation", curve=(0.05, 0.1, 0.2, 0.4), random=True)
 
-    deviation: float = option(0.1, "As a share of each layer's own deviation.", (0, 100))
+    deviation: float = option(0.1, "As a share of the size of each unit's weights.", (0, 100))
 
     def run(self, job: AttackJob) -> NewModel:
         from ptykit_model_attacks.compression import add_noise

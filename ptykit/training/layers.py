@@ -35,6 +35,10 @@ class Layer:
         return max(0, last - 1) if is_left or attributes_of(self.node).get("transB") else last
 
     @property
+    def input_axes(self) -> tuple[int, ...]:
+        return tuple(axis for axis in range(len(self.weight.dims)) if axis != self.unit_axis)
+
+    @property
     def fan_in(self) -> int:
         return math.prod(self.weight.dims) // self.weight.dims[self.unit_axis]
 
