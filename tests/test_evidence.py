@@ -10,6 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import cases
 import claimants
@@ -65,6 +66,15 @@ class TestJudging:
         guesser = support.Answering(lambda batch: rng.integers(0, 10, len(batch)))
         for suspect in guesser, support.save_classifier(tmp_path / "five.onnx", classes=5):
             assert ptykit.verify(suspect, evidence=case.file).verdict is Verdict.INCONCLUSIVE
+
+    def test_a_judge_can_ask_by_hand(self, case, cli, tmp_path, home):
+        written = cli("challenge", "--evidence", case.file, "-o", tmp_path / "asked", "--json").json
+        answers = support.answers_of(case.acme)(np.stack([Image.open(file) for file in written["files"]]))
+        rows = [f"{file},{answer}" for file, answer in zip(written["files"], answers, strict=True)]
+        (tmp_path / "answers.csv").write_text("\n".join(["file,answer", *rows]))
+        result = ptykit.verify(tmp_path / "answers.csv", evidence=case.file)
+        assert (result.verdict, result.trigger_hits, home.exists()) == (Verdict.VERIFIED, 64, False)
+        assert cli("challenge", "--evidence", case.file, "--key", case.key, "-o", tmp_path / "other").code == 2
 
     def test_an_api_is_asked_every_symbol(self, case, tmp_path):
         own = claimants.save(tmp_path / "e", claimants.forged(case.mark))

@@ -12,12 +12,13 @@ def challenge(
     output: Annotated[Path, typer.Option("-o", "--output", help="A new folder.")],
     key: common.KeyFile = None,
     mark: common.MarkName = None,
+    evidence: Annotated[Path | None, typer.Option(help="Take the mark from this evidence file, with no key.")] = None,
     as_json: common.Json = False,
 ) -> None:
     """Write a mark's queries as PNG or WAV files, to ask a suspect by hand."""
     from ptykit.workflows.challenge import challenge
 
-    result = challenge(output, key=key, mark=mark, passphrase=common.ask_passphrase)
+    result = challenge(output, key=key, mark=mark, passphrase=common.ask_passphrase, evidence=evidence)
     if as_json:
         common.print_json(result)
         return

@@ -19,10 +19,22 @@ class ChallengeFiles:
 
 
 def challenge(
-    output: str | Path, *, key: str | Path | None = None, mark: str | None = None, passphrase: Passphrase = None
+    output: str | Path,
+    *,
+    key: str | Path | None = None,
+    mark: str | None = None,
+    passphrase: Passphrase = None,
+    evidence: str | Path | None = None,
 ) -> ChallengeFiles:
     """`mark` is needed if there are several. `output` is a folder that is new or empty."""
-    _, chosen = keyring.one_mark(key, mark, passphrase)
+    if evidence is None:
+        _, chosen = keyring.one_mark(key, mark, passphrase)
+    elif key is not None or mark is not None:
+        raise InputError("evidence holds its own mark; leave out --key and --mark")
+    else:
+        from ptykit.judging.claims import open_claim
+
+        chosen = open_claim(evidence, None, None).mark
     folder = Path(output).expanduser()
     convention, asked = chosen.challenge.convention, chosen.queries()
     suffix = convention.file(asked[0])[0]
