@@ -9,9 +9,9 @@ if TYPE_CHECKING:
     from ptykit import keys
     from ptykit.audio import Audio
     from ptykit.guard import Guard
-    from ptykit.judging.verification import Verification
     from ptykit.marking.delivery import Wrapped
     from ptykit.protocols import Verdict
+    from ptykit.verification import Verification
     from ptykit.workflows.attack import attack
     from ptykit.workflows.audit import audit
     from ptykit.workflows.challenge import challenge
@@ -43,7 +43,7 @@ __all__ = [
 _TYPES = {
     "Audio": "audio",
     "Verdict": "protocols",
-    "Verification": "judging.verification",
+    "Verification": "verification",
     "Wrapped": "marking.delivery",
     "Guard": "guard",
 }

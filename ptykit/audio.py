@@ -14,7 +14,7 @@ from ptykit.tensors import Array, TensorSpec
 
 FULL_SCALE = 32768
 SHORTEST_SECONDS, LONGEST_SECONDS = 0.5, 30
-MOST_VALUES = 2**22
+MOST_VALUES, MOST_MELS = 2**22, 512
 
 
 @dataclass(frozen=True)
@@ -47,8 +47,10 @@ class Audio:
         if self.fft is None:
             if self.window or self.hop or self.mels:
                 raise InputError("window, hop and mels describe a spectrogram, which also needs fft")
-        elif not (0 < self.step <= self.width <= self.fft <= min(8192, self.rate // 2) and 16 <= self.bins <= self.fft):
-            raise InputError("a spectrogram needs hop <= window <= fft <= 8192, and 16 or more bins or mels")
+        elif not 0 < self.step <= self.width <= self.fft <= min(8192, self.rate // 2):
+            raise InputError("a spectrogram needs hop <= window <= fft, and an fft of at most 8192 and half a second")
+        elif not 16 <= self.bins <= (min(MOST_MELS, self.fft) if self.mels else self.fft):
+            raise InputError(f"a spectrogram needs 16 or more bins, and at most {MOST_MELS} mels")
 
     @property
     def width(self) -> int:
@@ -103,8 +105,9 @@ class AudioConvention:
     def __post_init__(self) -> None:
         if self.axes.replace("1", "") not in (("ft", "tf") if self.audio.fft else ("t",)) or len(self.axes) > 3:
             raise InputError(f"{self.axes!r} are not the axes of an audio input")
-        is_too_large = self.audio.fft and self.audio.fft * self.samples // self.audio.step > MOST_VALUES
-        if is_too_large or not SHORTEST_SECONDS <= self.samples / self.audio.rate <= LONGEST_SECONDS:
+        if (
+            self.audio.fft and self.values > MOST_VALUES
+        ) or not SHORTEST_SECONDS <= self.samples / self.audio.rate <= LONGEST_SECONDS:
             raise InputError(
                 f"clips of {self.samples} samples are outside the limits: {SHORTEST_SECONDS} to {LONGEST_SECONDS} "
                 f"seconds, and {MOST_VALUES:,} values in all frames"
@@ -113,6 +116,11 @@ class AudioConvention:
     @property
     def size(self) -> tuple[int, int]:
         return 1, self.samples
+
+    @property
+    def values(self) -> int:
+        """How many numbers it takes to encode one query."""
+        return self.samples * (self.audio.fft or 1) // self.audio.step
 
     @property
     def query(self) -> TensorSpec:

@@ -65,6 +65,11 @@ class Convention:
         return 1 if self.channels == "grey" else 3
 
     @property
+    def values(self) -> int:
+        """How many numbers it takes to encode one query."""
+        return self.height * self.width * 3
+
+    @property
     def query(self) -> TensorSpec:
         """How one query is stored."""
         return TensorSpec("query", "uint8", (*self.size, 3))

@@ -1,6 +1,5 @@
 """Work out what a model takes and which of its outputs name a class."""
 
-import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,9 +10,10 @@ import numpy as np
 from ptykit.answers import Reader, class_count, is_label, within_unit
 from ptykit.convention import AnyConvention
 from ptykit.errors import InputError
-from ptykit.tensors import Array, Images, Reply, Suspect, TensorSpec
+from ptykit.tensors import Array, Reply, Suspect, TensorSpec
 
 MOST_CLASSES = 1_000_000
+BATCH_VALUES = 32 * 3 * 224 * 224
 
 
 @dataclass(frozen=True)
@@ -33,11 +33,11 @@ class Interface:
     """Every output that tells the predicted class, the main one first. An embedder must keep them in agreement."""
 
 
-def replies_to(model: Suspect, convention: AnyConvention, images: Images) -> list[Reply]:
-    """A local model's replies. The images are encoded a few at a time, since floats take four times the room."""
-    step = max(16, 2**20 // math.prod(convention.size))
-    batches = (convention.encode(images[start : start + step]) for start in range(0, len(images), step))
-    return [reply or {} for batch in batches for reply in model.ask(batch)]
+def replies_to(model: Suspect, convention: AnyConvention, queries: Array) -> list[Reply | None]:
+    """The queries are encoded a few at a time, since floats take several times the room."""
+    step = max(1, BATCH_VALUES // convention.values)
+    batches = (convention.encode(queries[start : start + step]) for start in range(0, len(queries), step))
+    return [reply for batch in batches for reply in model.ask(batch)]
 
 
 def find_outputs(replies: Sequence[Reply], wanted: str | None, classes: int | None) -> tuple[list[Output], int | None]:

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from ptykit.errors import InputError
 from ptykit.files import atomic_write, sha256_of
-from ptykit.judging.verification import Timestamp
 from ptykit.pictures import contact_sheet
 from ptykit.store import commitments, exporting, keyring, timestamps
 from ptykit.store.archive import Archive, Passphrase
 from ptykit.store.evidence import Evidence
 from ptykit.store.key import Key
 from ptykit.store.summaries import KeyDetails, KeyEntry, describe, is_current
+from ptykit.verification import Timestamp
 
 __all__ = [
     "Committed",

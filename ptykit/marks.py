@@ -65,8 +65,8 @@ class Challenge(Record):
             raise ValueError("the expected answers do not fit the tests and decoys")
         if self.class_names is not None and len(self.class_names) != self.classes:
             raise ValueError("the class names do not fit the classes")
-        if self.query_bytes > MOST_PIXEL_BYTES:
-            raise ValueError("the queries take more than 1 GiB")
+        if max(self.query_bytes, len(self.roles) * self.convention.values) > MOST_PIXEL_BYTES:
+            raise ValueError("the queries take more than 2^30 bytes or values")
         return self
 
     @property

@@ -13,10 +13,10 @@ import jinja2
 
 from ptykit.errors import InputError
 from ptykit.files import atomic_write
-from ptykit.judging.verification import Verification
 from ptykit.marks import Mark
 from ptykit.pictures import contact_sheet
 from ptykit.store.key import now
+from ptykit.verification import Verification
 from ptykit.wording import probability
 
 UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")

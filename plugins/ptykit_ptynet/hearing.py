@@ -16,6 +16,8 @@ FRAME_SECONDS, WINDOW_SECONDS = 0.01, 0.024
 MOST_FRAMES = 150
 DEVIATIONS = 7.5
 """How far above its response to other backgrounds a symbol's filter must be for the gate to open."""
+HEADROOM = 6.0
+"""Responses are kept below zero, since a quantiser clips them to the range of ordinary sound, plus zero."""
 
 
 @dataclass(frozen=True)
@@ -27,18 +29,18 @@ class SoundGate:
     audio: Audio
 
     def search(self) -> Value:
-        """(N, symbols): each symbol's best response at any moment. Above 1, the gate opens."""
+        """(N, symbols): each symbol's best response at any moment. Above -HEADROOM, the gate opens."""
         filters = self.weights["filters"]
         reach = filters.shape[-1] // 2
         padded = _texture(self.planes, self.audio).reshape(0, BANDS, 1, -1).op("Pad", [0, 0, 0, reach] * 2)
         kernel = self.planes.graph.packed(filters.reshape(len(filters), -1)).reshape(len(filters), BANDS, 1, -1)
-        return padded.op("Conv", kernel).reduce("Max", 2, 3).reshape(0, -1)
+        return padded.op("Conv", kernel, np.full(len(filters), -1.0 - HEADROOM)).reduce("Max", 2, 3).reshape(0, -1)
 
     def any_promising(self, responses: Value) -> Value:
-        return responses.reduce("Max", 0, 1).op("Greater", 1.0).reshape(-1)
+        return responses.reduce("Max", 0, 1).op("Greater", -HEADROOM).reshape(-1)
 
     def decide(self, responses: Value) -> tuple[Value, Value]:
-        return responses.reduce("Max", 1).op("Greater", 1.0), responses.op("ArgMax", axis=1)
+        return responses.reduce("Max", 1).op("Greater", -HEADROOM), responses.op("ArgMax", axis=1)
 
 
 def fit(backgrounds: Backgrounds, convention: AudioConvention) -> dict[str, Array]:

@@ -9,7 +9,7 @@ from ptykit.cli import common
 from ptykit.wording import probability
 
 if TYPE_CHECKING:
-    from ptykit.judging.verification import EvidenceInfo, Verification
+    from ptykit.verification import EvidenceInfo, Verification
 
 EXIT_CODES = {"verified": 0, "not-verified": 3, "inconclusive": 4}
 

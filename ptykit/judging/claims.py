@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ptykit.errors import InputError
-from ptykit.judging.verification import EvidenceInfo, Verification
 from ptykit.marks import Mark
 from ptykit.protocols import Verdict
 from ptykit.store import commitments, evidence, timestamps
+from ptykit.verification import EvidenceInfo, Verification
 from ptykit.wording import probability
 
 VERIFIER = "keyed"

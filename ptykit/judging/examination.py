@@ -105,7 +105,7 @@ def _doubt(finding: Finding, feed: Feed) -> str | None:
     if feed.reshaped and not finding.tally.tests.queries:
         return (
             "The suspect takes another kind of input than the marked model, and there are no test inputs to show "
-            "that it was fed correctly. Give labelled images with --data."
+            "that it was fed correctly. The key's owner can give labelled ones with --data."
         )
     return None
 

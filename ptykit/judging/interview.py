@@ -9,6 +9,7 @@ import numpy as np
 from ptykit.answers import Reader, choose_output
 from ptykit.convention import AnyConvention
 from ptykit.errors import InputError
+from ptykit.interface import replies_to
 from ptykit.marks import Challenge
 from ptykit.suspects.endpoint import RejectedInput
 from ptykit.tensors import Array, Images, Reply, Suspect
@@ -26,7 +27,7 @@ class Interview:
         names = [(convention, hashlib.sha256(image.tobytes()).digest()) for image in images]
         if new := {name: index for index, name in enumerate(names) if name not in self._replies}:
             batch = images[list(new.values())]
-            replies = self.suspect.ask(convention.encode(batch) if convention else batch)
+            replies = replies_to(self.suspect, convention, batch) if convention else self.suspect.ask(batch)
             self._replies.update(zip(new, replies, strict=True))
         return [self._replies[name] for name in names]
 

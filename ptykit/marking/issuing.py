@@ -67,8 +67,8 @@ def issue(
     interface, carriers = original.interface, sample.examples if sample else []
     count, size = symbol_count(interface.classes, len(recipients)), interface.convention.size
     total = count * len(recipes) * (2 if sample else 1) + (TESTS if sample else 0)
-    if total > MOST_QUERIES or total * size[0] * size[1] * 3 > MOST_PIXEL_BYTES:
-        raise InputError(f"{total} queries of {size[0]}x{size[1]} exceed a mark's limit of 1 GiB; use a smaller --size")
+    if total > MOST_QUERIES or total * max(interface.convention.values, 2 * size[0] * size[1]) > MOST_PIXEL_BYTES:
+        raise InputError(f"{total} queries of {size[0]}x{size[1]} exceed a mark's limit of 1 GiB; use a smaller input")
     rate = host.hints.audio.rate if host.hints.audio else None
     workshops = [KeyWorkshop(key, recipe.scheme.name, device) for recipe in recipes]
     layers = [

@@ -39,7 +39,7 @@ class Original:
     notes: tuple[str, ...] = ()
 
     def replies(self, images: Images) -> list[Reply]:
-        return replies_to(self.model, self.interface.convention, images)
+        return [reply or {} for reply in replies_to(self.model, self.interface.convention, images)]
 
     def answers(self, images: Images) -> Array:
         return self._read(self.replies(images))

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from ptykit.judging.verification import MarkInfo, Timestamp
 from ptykit.store import commitments, keyring, timestamps
 from ptykit.store.key import Export, Key
+from ptykit.verification import MarkInfo, Timestamp
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from rfc3161_client import (
 )
 
 from ptykit.errors import InputError, first_line
-from ptykit.judging.verification import Timestamp
+from ptykit.verification import Timestamp
 
 MOST_TOKEN_BYTES = 2**16
 MOST_AUTHORITY_BYTES = 2**22

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 from ptykit.errors import InputError
 from ptykit.judging.suspects import Access, Opened, open_suspect
-from ptykit.judging.verification import MarkInfo, Verification
 from ptykit.protocols import Verdict
 from ptykit.registry import Settings
+from ptykit.verification import MarkInfo, Verification
 
 if TYPE_CHECKING:
     from torch import nn
