@@ -13,25 +13,31 @@ IMAGES_EACH = 8
 SUCCESS = 0.95
 OUTLIER = 2
 STAMPED = 0.2
+RESTARTS = 4
 RATE = 0.3
 
 
-def cleanse(thief: Thief, most_classes: int, rate: float) -> NewModel:
+def cleanse(thief: Thief, most_classes: int, rounds: int, rate: float) -> NewModel:
+    """A patch that is found seldom matches the real one, so later rounds search the suspect classes again."""
     rng = np.random.default_rng(thief.job.seed)
     classes = np.sort(rng.permutation(thief.job.interface.classes)[:most_classes])
     masks, patterns = reverse(thief, thief.trainer.tensor(classes))
     areas = masks.flatten(1).mean(1).cpu().numpy()
     anomaly = (np.median(areas) - areas) / (1.4826 * np.median(np.abs(areas - np.median(areas))) + 1e-12)
-    outliers = np.flatnonzero(anomaly > OUTLIER)
-    suspects = thief.trainer.tensor(outliers if len(outliers) else areas.argmin(keepdims=True))
+    suspects = np.flatnonzero(anomaly > OUTLIER).tolist() or [int(areas.argmin())]
+    unlearn(thief, masks[suspects], patterns[suspects], rate)
+    for _ in range(rounds - 1):
+        unlearn(thief, *reverse(thief, thief.trainer.tensor(classes[suspects].repeat(RESTARTS))), rate)
+    named = ", ".join(map(str, classes[suspects]))
+    return thief.loot(f"Unlearned the patches of these classes: {named}. The anomaly index is {anomaly.max():.1f}.")
 
+
+def unlearn(thief: Thief, masks: Tensor, patterns: Tensor, rate: float) -> None:
     def stamp(pixels: Tensor, labels: Tensor) -> Tensor:
-        which = suspects[(thief.trainer.uniform(len(pixels)) * len(suspects)).long()]
+        which = (thief.trainer.uniform(len(pixels)) * len(masks)).long()
         return pixels.lerp(patterns[which], masks[which] * (thief.trainer.uniform(len(pixels), 1, 1, 1) < STAMPED))
 
     thief.fine_tune(rate, change=stamp)
-    named = ", ".join(map(str, classes[suspects.cpu().numpy()]))
-    return thief.loot(f"Unlearned the patches of these classes: {named}. The anomaly index is {anomaly.max():.1f}.")
 
 
 def reverse(thief: Thief, classes: Tensor) -> tuple[Tensor, Tensor]:

@@ -19,7 +19,8 @@ def remove_dormant(thief: Thief, share: float) -> None:
 
     def activity(pixels: Tensor) -> list[Tensor]:
         planes = thief.network.values(pixels, names) if names else []
-        return [features_of(thief, head, pixels).abs(), *(each.relu().flatten(2).mean(2) for each in planes)]
+        # No activation has been applied to these, so it is their variation that tells.
+        return [features_of(thief, head, pixels).abs(), *(each.flatten(2).std(2, correction=0) for each in planes)]
 
     means = [values.mean(0).cpu().numpy() for values in thief.observe(activity, 8 * thief.batch)]
     for name, layer, mean in zip([head.source, *names], [head, *others], means, strict=True):

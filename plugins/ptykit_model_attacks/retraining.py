@@ -167,11 +167,12 @@ class NeuralCleanse(Tuning):
     )
 
     classes: int = option(10, "The most classes to search.", (1, 1e6))
+    rounds: int = option(2, "How many times to search and unlearn.", (1, 1000))
 
     def run(self, job: AttackJob) -> NewModel:
         from ptykit_model_attacks.cleanse import cleanse
 
-        return cleanse(self.thief(job, 4), self.classes, self.rate)
+        return cleanse(self.thief(job, 3), self.classes, self.rounds, self.rate)
 
 
 ATTACKS = Ftll, Ftal, Rtll, Rtal, Transfer, FinePrune, LabelSmoothing, AdversarialTraining, NeuralCleanse
