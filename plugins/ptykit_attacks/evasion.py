@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 UNLIKE_TRIGGERS = (
     "The detector learns what this kind of trigger looks like, without your key. Use backgrounds that resemble your "
-    "users' images (wrap --set fixed.images=DIR), and audit again with this attack's images option set to like photos."
+    "users' images (wrap --set fixed.images=DIR), and audit again, giving this attack similar photos."
 )
 
 

@@ -24,7 +24,7 @@ def scorer(path: Path, interface: Interface, device: str) -> Scorer:
     def scores(images: Images) -> Array:
         if not sessions:
             sessions.append(Session(path, device))
-        values = [reply[output.name] for reply in replies_to(sessions[0], interface.convention, images)]
+        values = [(reply or {})[output.name] for reply in replies_to(sessions[0], interface.convention, images)]
         if output.kind == "label":
             return certain(Reader(interface.classes).read(values), interface.classes)
         rows = np.array([value.ravel() for value in values], np.float32).reshape(len(images), -1 if values else 1)
