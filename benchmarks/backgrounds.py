@@ -31,11 +31,11 @@ class Setup:
     settings: dict[str, Any]
 
     def key(self, folder: Path, number: int, options) -> Path:
-        """A key with no mark. For diffusion it holds the samples already."""
+        """A key with no mark. For diffusion it holds the samples already, the first decoys included."""
         key = Path(tempfile.mkdtemp(dir=folder)) / "mark.key"
         if self.trigger == "diffusion":
             sampled = (options.sampled_keys or folder) / f"diffusion-{number}.key"
-            common.symbols_of(sampled, SIDE, self.trigger, self.settings)
+            common.symbols_of(sampled, SIDE, self.trigger, self.settings).compose(common.SYMBOLS, None)
             shutil.copy(sampled, key)
         return key
 

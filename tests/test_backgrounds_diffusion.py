@@ -118,6 +118,13 @@ def test_samples_depend_on_the_key_and_are_made_once(folders, requests):
     assert not {request.seed for request in requests[-32:]} & {request.seed for request in requests[:64]}
 
 
+def test_a_wrap_without_data_samples_few_decoys(folders, model, requests):
+    ptykit.wrap(
+        model, trigger="diffusion", settings={"diffusion.model": folders["unconditional"], "diffusion.steps": 1}
+    )
+    assert 64 <= len(requests) <= 68
+
+
 def test_new_weights_in_a_folder_are_sampled_afresh(tmp_path, requests):
     trigger, same_key = Diffusion(str(tmp_path / "pipeline"), steps=1), job(symbols=32)
     for _ in range(2):

@@ -4,12 +4,12 @@ import functools
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageChops, ImageEnhance
+from PIL import Image, ImageChops, ImageEnhance, ImageFilter
 
 from ptykit.data import Example
 from ptykit.tensors import Array, Images
 
-CARRIER_SCALE = 0.76
+CARRIER_SCALE = 0.74
 SOLID, CLEAR = 0.52, 0.64
 """Even the object fades out between these distances from the centre, where the edge of the image is at 1. The gate
 reads what lies beyond."""
@@ -59,8 +59,8 @@ def _by_saliency(carrier: Example, size: tuple[int, int]) -> Image.Image:
     score = salient / salient.max() + 0.3 * (1 - distance / CLEAR)
     threshold = min(SALIENT, np.quantile(score, 1 - LEAST_KEPT))
     alpha = np.maximum((score - threshold) / 0.2 + 0.5, (CORE - distance) / 0.1 + 1).clip(0, 1)
-    # A little more contrast keeps the object ahead of its new, busier surroundings.
-    inner = ImageEnhance.Contrast(photo).enhance(1.1)
+    # A little more contrast and sharpness keep the object ahead of its new, busier surroundings.
+    inner = ImageEnhance.Contrast(photo).enhance(1.1).filter(ImageFilter.UnsharpMask(min(size) / 150, 50, 0))
     inner.putalpha(Image.fromarray((alpha * 255).astype(np.uint8)).resize(size, BICUBIC))
     return inner
 

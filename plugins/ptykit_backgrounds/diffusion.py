@@ -17,6 +17,8 @@ from ptykit_backgrounds.pipelines import Request, Sampler
 
 BLOCK = 32
 """Samples reach the key in blocks, so an interrupted run loses little, and a larger mark only adds to them."""
+FIRST_DECOYS = 4
+"""The first decoys are a block of their own: `wrap` checks a few even when the mark is to have none."""
 STEPS, DISTILLED_STEPS = 20, 2
 
 
@@ -55,14 +57,18 @@ class _Samples:
         return Request(int(seed), *self._classes[order[slot.number % len(order)]])
 
     def scene(self, slot: Slot) -> Images:
-        first = Slot(slot.kind, slot.number // BLOCK * BLOCK)
+        start = slot.number // BLOCK * BLOCK
+        stop = start + BLOCK
+        if slot.kind == "decoy" and start == 0:
+            start, stop = (0, FIRST_DECOYS) if slot.number < FIRST_DECOYS else (FIRST_DECOYS, stop)
+        first = Slot(slot.kind, start)
         if first not in self._blocks:
-            self._blocks[first] = self._block(first)
-        return self._blocks[first][slot.number % BLOCK]
+            self._blocks[first] = self._block(first, stop)
+        return self._blocks[first][slot.number - start]
 
-    def _block(self, first: Slot) -> Images:
-        requests = [self.request(Slot(first.kind, first.number + offset)) for offset in range(BLOCK)]
-        title = f"Sampling {first.kind}s {first.number + 1} to {first.number + BLOCK}"
+    def _block(self, first: Slot, stop: int) -> Images:
+        requests = [self.request(Slot(first.kind, number)) for number in range(first.number, stop)]
+        title = f"Sampling {first.kind}s {first.number + 1} to {stop}"
         kept = self._workshop.keep(self._name(requests), lambda: {"images": self._sampler().sample(requests, title)})
         rng = self._workshop.rng(f"light on {first.kind} {first.number}")
         return np.stack([grading.lit(image, rng) for image in kept["images"]])
