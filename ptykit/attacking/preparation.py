@@ -143,7 +143,7 @@ def _marked_interface(session: Session, finding: Finding) -> Interface:
 def _interface(session: Session, path: Path, hints: Hints, glimpse: Sample | None) -> Interface:
     import onnx
 
-    classes = classes_behind_label(onnx.load(path, format="protobuf", load_external_data=False))
+    classes = classes_behind_label(onnx.load(path, format="protobuf", load_external_data=False), hints.scores)
     return meet(session, replace(hints, classes=classes), glimpse).interface
 
 
