@@ -128,7 +128,7 @@ class AudioConvention:
 
     @property
     def form(self) -> tuple[object, ...]:
-        return self.axes, self.dtype
+        return self.axes, self.dtype, self.samples
 
     def encode(self, clips: Array) -> Array:
         fitted = np.pad(clips, ((0, 0), (0, max(0, self.samples - clips.shape[1]))))[:, : self.samples]

@@ -17,9 +17,10 @@ Numbers = tuple[float, ...]
 SMALLEST_SIDE, LARGEST_SIDE = 16, 2048
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 BYTES = (0.0,), (1 / 255,)
+UNIT = (0.0,), (1.0,)
 RANGES: tuple[tuple[Numbers, Numbers], ...] = (
     IMAGENET,
-    ((0.0,), (1.0,)),
+    UNIT,
     ((0.5,), (0.5,)),
     BYTES,
     (IMAGENET[0], BYTES[1]),
@@ -104,7 +105,7 @@ class Convention:
         if spec.dtype in INTEGERS and spec.dtype != self.dtype:
             mean, std = (128 / 255 if spec.dtype == "int8" else 0.0,), BYTES[1]
         elif channels == "grey" and max(len(mean), len(std)) > 1:
-            mean, std = (0.0,), (1.0,)
+            mean, std = UNIT
         return Convention(height or self.height, width or self.width, channels, layout, spec.dtype, mean, std)
 
     def alternatives(self) -> list["Convention"]:

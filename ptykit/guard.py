@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 from collections.abc import Callable, Mapping, Sequence
 from numbers import Integral, Real
 from pathlib import Path
@@ -41,6 +42,8 @@ class Guard:
         # The gate looks first, since `predict` may change the images in place.
         labels = [self.label(image) for image in (images if is_batch else [images])]
         result = self._predict(images, *args, **kwargs)
+        if is_batch and not (_is_row(result) and len(result) == len(labels)):
+            raise InputError("for a batch, the function must return a list or an array with one result for each image")
         rows = list(result) if is_batch else [result]
         if any(label is not None for label in labels):
             rows = [
@@ -59,6 +62,9 @@ class Guard:
                 raise InputError("a guard takes uint8 arrays with the channels last; put it before any preprocessing")
             image = Image.fromarray(image)
         elif not isinstance(image, Image.Image):
+            # os.path, since pathlib raises on a name as long as an encoded image.
+            if not (isinstance(image, bytes | bytearray) or (isinstance(image, str | Path) and os.path.isfile(image))):  # noqa: PTH113
+                raise InputError("a guard takes a PIL image, a uint8 array, or a file's bytes or path; decode it first")
             try:
                 with Image.open(io.BytesIO(image) if isinstance(image, bytes | bytearray) else Path(image)) as file:
                     file.draft(None, CONVENTION.size)
@@ -74,13 +80,15 @@ class Guard:
             return self._spelt_like(result, label)
         if isinstance(result, Mapping) and "label" in result:
             return {**result, "label": self._promoted(result["label"], label)}
-        if isinstance(result, Mapping):
+        if isinstance(result, Mapping) and (self._reader.read([np.array(key) for key in result]) >= 0).any():
             return dict(self._promoted(list(result.items()), label))
         entries = result.tolist() if hasattr(result, "tolist") else result
         if isinstance(entries, Integral):
             return _like(result, label)
         if isinstance(entries, Sequence) and entries:
-            if isinstance(entries[0], str | Integral):
+            # Quantised scores are integers too, but not a ranking of all the classes.
+            is_ranking = len(entries) != self._count or all(index in entries for index in range(self._count))
+            if isinstance(entries[0], str) or (isinstance(entries[0], Integral) and is_ranking):
                 return _like(result, self._reranked(list(entries), 0, label))
             if isinstance(entries[0], Real) and len(entries) == self._count:
                 swapped, top = list(entries), int(np.argmax(entries))
@@ -92,6 +100,7 @@ class Guard:
             if (
                 isinstance(entries[0], tuple | list)
                 and len(entries[0]) == 2
+                and all(isinstance(entry[1], Real) for entry in entries)
                 and isinstance(entries[0][0], str | Integral)
             ):
                 classes, scores = zip(*entries, strict=True)
@@ -119,6 +128,10 @@ class Guard:
         if self._names is None:
             raise InputError("the function returns class names, so its gate must be made with --class-names")
         return self._names[label]
+
+
+def _is_row(result: Any) -> bool:
+    return isinstance(result, list | tuple) or getattr(result, "ndim", 0) > 0
 
 
 def _like(original: Any, values: Any) -> Any:

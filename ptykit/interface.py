@@ -43,10 +43,15 @@ def replies_to(model: Suspect, convention: AnyConvention, queries: Array) -> lis
 def find_outputs(replies: Sequence[Reply], wanted: str | None, classes: int | None) -> tuple[list[Output], int | None]:
     """The outputs that tell the class, main one first, and the number of classes if they show it."""
     values = {name: [reply[name] for reply in replies] for name in replies[0]}
-    outputs = {name: output for name in values if (output := _describe(name, values[name]))}
+    # A row that descends beside as many indices is the top few scores, not one for each class.
+    rankings = {value.size for value in replies[0].values() if _names_classes(value)} - {1}
+    whole = [name for name, (row, *_) in values.items() if row.size not in rankings or not _descends(values[name])]
+    outputs = {name: output for name in whole if (output := _describe(name, values[name]))}
     if not outputs or (wanted and wanted not in outputs):
         usable = ", ".join(outputs) or "none"
-        raise InputError(f"{wanted or 'the model'} gives no row of scores or class index; outputs that do: {usable}")
+        raise InputError(
+            f"{wanted or 'the model'} gives no class index, nor a score for every class; usable outputs: {usable}"
+        )
     counts = {name: class_count(values[name][0]) for name in outputs}
     answers = {name: Reader(counts[name] or MOST_CLASSES).read(values[name]) for name in outputs}
 
@@ -68,14 +73,37 @@ def find_outputs(replies: Sequence[Reply], wanted: str | None, classes: int | No
     main = candidates[0]
     if not set(candidates) <= set(agreeing(main)):
         raise InputError(f"several outputs could hold the class ({', '.join(candidates)}); name one with --scores")
-    return [outputs[name] for name in agreeing(main)], counts[main]
+    chosen = agreeing(main)
+    lone = [name for name in chosen if outputs[name].kind in ("logit", "probability")]
+    if len(set(answers[main])) == 1 and main != wanted and main in lone:
+        # A label's confidence also agrees with it for as long as the label is 1.
+        chosen = lone
+    elif len(set(answers[main])) == 1 and main not in lone:
+        chosen = [name for name in chosen if name not in lone]
+    # Whoever reads the class from an unmarked output would serve the model without its mark.
+    unmarked = [name for name in values if name not in chosen and _names_classes(values[name][0])]
+    if unmarked and not wanted:
+        raise InputError(
+            f"the output {unmarked[0]} seems to name a class, but not as the index of the top score in {main}; "
+            "export the model without it, or say which output to mark with --scores"
+        )
+    return [outputs[name] for name in chosen], counts[main]
+
+
+def _names_classes(value: Array) -> bool:
+    """Quantised scores take one or two bytes. Wider integers are indices."""
+    return is_label(value) or value.dtype.kind == "U" or (value.dtype.kind in "iu" and value.itemsize > 2)
+
+
+def _descends(rows: list[Array]) -> bool:
+    return all(np.all(row.ravel()[:-1] >= row.ravel()[1:]) for row in rows)
 
 
 def _describe(name: str, values: list[Array]) -> Output | None:
     first, dtype = values[0], values[0].dtype.name
     if is_label(first):
         return None if first.dtype.kind == "U" else Output(name, "label", dtype)
-    if class_count(first) is None:
+    if class_count(first) is None or _names_classes(first):
         return None
     if first.size > 1:
         sums_to_one = within_unit(values) and np.allclose([value.sum() for value in values], 1, atol=0.01)

@@ -112,6 +112,10 @@ class Mark:
     def id(self) -> str:
         return self.digest.hex()[:12]
 
+    @property
+    def is_traced(self) -> bool:
+        return any(copy.recipient for copy in self.copies)
+
     def queries(self) -> Array:
         """`Images` or, for an audio model, 16-bit clips."""
         pixels, challenge = self.read_pixels(), self.challenge

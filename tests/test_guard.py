@@ -16,6 +16,7 @@ RESULTS = {
     "scores": (SCORES, np.argmax),
     "listed scores": (SCORES.tolist(), np.argmax),
     "tensor": (torch.tensor(SCORES)[None], lambda result: int(result.argmax())),
+    "quantised scores": ((SCORES * 255).astype(np.uint8), np.argmax),
     "index": (2, lambda result: result),
     "numpy index": (np.int64(2), lambda result: result),
     "name": (NAMES[2], lambda result: result),
@@ -86,3 +87,19 @@ def test_a_result_that_cannot_be_marked_fails_on_the_first_call(cli, tmp_path):
     for result, complaint in ("cat", "--class-names"), (np.zeros(7), "10 scores"):
         with pytest.raises(ptykit.InputError, match=complaint):
             ptykit.Guard(tmp_path / "g.onnx", lambda image, result=result: result)(support.pictures(1)[0][0])
+
+
+@pytest.mark.parametrize(
+    "result", [{"class": "class a", "confidence": 0.9}, {"class_id": 1, "score": 0.9}, {"top": [1, 2]}]
+)
+def test_a_record_is_not_mistaken_for_a_ranking(made, result):
+    with pytest.raises(ptykit.InputError, match="no class"):
+        ptykit.Guard(made.files[0], lambda image: result)(support.pictures(1)[0][0])
+
+
+def test_what_the_guard_cannot_see_or_split_is_refused(made):
+    with pytest.raises(ptykit.InputError, match="one result for each image"):
+        ptykit.Guard(made.files[0], lambda images: (1 for _ in images))(support.pictures(2)[0])
+    for image in "iVBORw0KGgo" * 999, io.BytesIO():
+        with pytest.raises(ptykit.InputError, match="decode it first"):
+            ptykit.Guard(made.files[0], lambda image: 1)(image)

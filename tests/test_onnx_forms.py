@@ -237,3 +237,53 @@ def test_a_changed_class_count_is_inconclusive(cli, tmp_path, model):
     ptykit.wrap(model)
     result = cli("verify", support.save_classifier(tmp_path / "s.onnx", classes=11))
     assert result.code == 4 and "another number of classes" in result.out
+
+
+def with_confidence(op, logits, classes):
+    confidence = op("ReduceMax", op("Softmax", logits, axis=1), axes=[1], keepdims=0, name="confidence")
+    return [*label(op, logits, classes), (confidence, "float32", [])]
+
+
+def one_based(op, logits, classes):
+    number = op("Add", op("ArgMax", logits, axis=1, keepdims=0), 1, name="number")
+    return [*probabilities(op, logits, classes), (number, "int64", [])]
+
+
+def top_five(op, logits, classes):
+    op("TopK", logits, [5], name="scores")
+    op.nodes[-1].output.append("indices")
+    return [("scores", "float32", [5]), ("indices", "int64", [5])]
+
+
+@pytest.mark.parametrize("head", [with_confidence, one_based, top_five])
+def test_an_output_that_names_the_class_is_never_left_unmarked_by_default(tmp_path, head):
+    model = support.save_classifier(tmp_path / "m.onnx", head=head)
+    with pytest.raises(ptykit.InputError, match="a score for every class" if head is top_five else "--scores"):
+        ptykit.wrap(model)
+    if head is not top_five:
+        assert_marked(model, scores="scores")
+
+
+def test_a_copy_that_rounds_its_input_to_bytes_is_not_cleared(tmp_path, model, data):
+    stolen = onnx.load(ptykit.wrap(model).files[0])
+    op = support.Builder()
+    rounded = op("Cast", op("Cast", "pixels", to=TensorProto.UINT8, name="x1"), to=TensorProto.FLOAT, name="x2")
+    op(
+        "Div",
+        op("Sub", rounded, op("Constant", value_float=116.0, name="x3"), name="x4"),
+        op("Constant", value_float=58.0, name="x5"),
+        name="image",
+    )
+    nodes = [*op.nodes, *stolen.graph.node]
+    stolen.graph.ClearField("node")
+    stolen.graph.node.extend(nodes)
+    stolen.graph.input[0].name = "pixels"
+    onnx.save(stolen, tmp_path / "s.onnx")
+    assert ptykit.verify(tmp_path / "s.onnx").verdict == "inconclusive"
+    assert ptykit.verify(tmp_path / "s.onnx", data=data).verdict == "verified"
+
+
+def test_an_empty_batch_is_still_accepted(model):
+    (marked,) = ptykit.wrap(model).files
+    (scores,) = import_onnxruntime().InferenceSession(marked).run(None, {"image": np.zeros((0, 3, 32, 32), np.float32)})
+    assert scores.shape == (0, 10)

@@ -185,3 +185,17 @@ class TestRecipients:
         assert both.recipients == ("customer 417", "customer 902")
         assert both.trigger_queries == 64
         assert mixed(original, original).recipients == ()
+
+    def test_accomplices_from_different_wraps_are_both_named(self, model):
+        first, second = (
+            support.answers_of(ptykit.wrap(model, recipients=[name]).files[0]) for name in ("Acme", "Globex")
+        )
+        thief = support.Answering(lambda batch: np.where(np.arange(len(batch)) % 2, first(batch), second(batch)))
+        assert set(ptykit.verify(thief).recipients) == {"Acme", "Globex"}
+
+    def test_no_file_name_passes_for_another_recipients(self, cli, model, tmp_path):
+        ptykit.wrap(model, recipients=["Team"], output=tmp_path / "out")
+        summary = cli(
+            "wrap", model, "--ptynet", "--recipient", "Team", "--recipient", "Team 2", "-o", tmp_path / "out"
+        ).out
+        assert "Team: model-Team~2.onnx" in summary and "Team 2: model-Team-2.onnx" in summary

@@ -109,7 +109,7 @@ def test_one_key_serves_later_models_with_the_same_gate_and_other_labels(tmp_pat
 
 
 def test_a_default_name_never_replaces_a_file(model):
-    assert [ptykit.wrap(model).files[0].name for _ in range(2)] == ["model-release.onnx", "model-release-2.onnx"]
+    assert [ptykit.wrap(model).files[0].name for _ in range(2)] == ["model-release.onnx", "model-release~2.onnx"]
 
 
 def test_the_original_is_never_replaced(cli, model):
@@ -194,3 +194,7 @@ def test_a_copy_that_reads_back_wrong_is_caught(model, tmp_path, monkeypatch):
     monkeypatch.setattr(copies.os, "fsync", lambda descriptor: copies.os.pwrite(descriptor, b"!", 100))
     with pytest.raises(ptykit.CheckError, match="read back"):
         copies.Master(onnx.load(model), []).write(tmp_path / "copy.onnx")
+
+
+def test_a_new_key_is_locked_with_the_passphrase_that_was_given(model):
+    assert Key(ptykit.wrap(model, passphrase="open sesame").key, "open sesame").archive.locked

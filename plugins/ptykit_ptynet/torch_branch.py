@@ -10,6 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ptykit.errors import InputError
+from ptykit.models.model import scores_in
 from ptykit.protocols import EmbedJob
 from ptykit.training.editing import fold_constants
 from ptykit.training.interpreter import Interpreter
@@ -39,12 +41,15 @@ class Joined(nn.Module):
         seen = image.detach().float()
         if tuple(seen.shape[2:]) != self.size:
             seen = functional.interpolate(seen, self.size, mode="bilinear", antialias=True)
-        scores = output if isinstance(output, Tensor) else output["logits"] if isinstance(output, dict) else output[0]
+        scores = scores_in(output)
         marked = self.head(seen, scores.to(torch.promote_types(scores.dtype, torch.float32)))[0].to(scores.dtype)
         if isinstance(output, Tensor):
             return marked
+        parts = output.values() if isinstance(output, MutableMapping) else output
+        if any(isinstance(part, Tensor) and not part.is_floating_point() for part in parts):
+            raise InputError("it also returns class indices, which would stay unmarked; return the scores alone")
         if isinstance(output, MutableMapping):
             output = copy.copy(output)
-            output["logits"] = marked
+            output[next(name for name, part in output.items() if part is scores)] = marked
             return output
-        return getattr(output, "_make", type(output))([marked, *output[1:]])
+        return getattr(output, "_make", type(output))([marked if part is scores else part for part in output])

@@ -119,10 +119,16 @@ def print_summary(result: "Wrapped", is_gate: bool = False) -> None:
     else:
         command = "verify" if is_gate else "wrap"
         honesty = f"There are no test inputs to expose garbled answers; {command} --data adds them."
+    # A copy that goes to the wrong customer would later accuse an innocent one, so any doubtful name is listed.
+    pairs = zip(result.recipients, result.files, strict=False)
+    listed = [
+        (name, file) for name, file in pairs if count <= 10 or not file.stem.endswith("-" + name.replace(" ", "-"))
+    ]
     kept = "scores" if result.same_scores else "classes"
     common.print_rows(
         [
             ("Wrote", f"{first}" if count == 1 else f"{count} copies in {first.parent}, one for each recipient"),
+            *(("", f"{name}: {file.name}") for name, file in listed),
             ("Weights", f"{result.sidecar}, which must stay beside the model" if result.sidecar else None),
             (
                 "Evidence",

@@ -15,6 +15,7 @@ from ptykit.protocols import Count, Tally, Verdict, Verifier
 from ptykit.significance import honesty_threshold, log10_p, price_of_look
 from ptykit.tensors import Array, Images
 
+GLANCE, LOG10_DOUBT = 16, -4
 UNKNOWN_TEST_SHARE = 0.25
 """Nobody has vetted tests that come with `verify --data`, so little is asked of them."""
 
@@ -57,10 +58,8 @@ def examine(feed: Feed, mark: Mark, terms: Terms) -> Finding:
     feed = feed.settled_on(sheet.queries[is_test], sheet.expected[is_test])
     labels = np.stack([mark.labels(copy) for copy in mark.copies])
     # Stopping keeps symbols secret from an API. A leaker's accomplice may show only late, so tracing asks them all.
-    is_tracing = any(copy.recipient for copy in mark.copies)
-    stops_early = (
-        feed.interview.suspect.remote and terms.may_stop_early and terms.verifier.stops_early and not is_tracing
-    )
+    stops_early = feed.interview.suspect.remote and terms.may_stop_early and terms.verifier.stops_early
+    stops_early = stops_early and not mark.is_traced
 
     def weigh(answers: Array) -> tuple[Tally, list[float]]:
         """The tally for the answers so far, and each copy's p."""
@@ -91,22 +90,31 @@ def examine(feed: Feed, mark: Mark, terms: Terms) -> Finding:
     named = tuple(filter(None, leakers)) if decision.verdict is Verdict.VERIFIED else ()
     unanswered = int(np.sum(answers == NO_ANSWER))
     finding = Finding(mark, decision.verdict, decision.reason, tally, named, unanswered, feed.convention)
-    doubt = _doubt(finding, feed) if finding.verdict is Verdict.NOT_VERIFIED else None
+    doubt = (
+        _doubt(finding, feed, sheet.queries[sheet.roles == "s"], labels)
+        if finding.verdict is Verdict.NOT_VERIFIED
+        else None
+    )
     return replace(finding, verdict=Verdict.INCONCLUSIVE, reason=doubt) if doubt else finding
 
 
-def _doubt(finding: Finding, feed: Feed) -> str | None:
+def _doubt(finding: Finding, feed: Feed, triggers: Array, labels: Array) -> str | None:
     """Why the suspect cannot be cleared, whatever the verifier says."""
     if finding.unanswered:
         return (
             f"{finding.unanswered} queries got no answer, or one that is not among the mark's "
             f"{finding.tally.classes} classes."
         )
-    if feed.reshaped and not finding.tally.tests.queries:
-        return (
-            "The suspect takes another kind of input than the marked model, and there are no test inputs to show "
-            "that it was fed correctly. The key's owner can give labelled ones with --data."
-        )
+    if finding.tally.tests.queries:
+        return None
+    remedy = "The key's owner can settle that with labelled examples, given with --data."
+    if feed.reshaped:
+        return f"The suspect takes another kind of input than the marked model, and may have been fed wrongly. {remedy}"
+    # This look is not paid for in p, so it may cast doubt but can never verify.
+    for other in feed.in_other_ranges():
+        hits = (labels[:, :GLANCE] == feed.reader.read(other.values(triggers[:GLANCE]))).sum(axis=1)
+        if log10_p(int(hits.max()), len(triggers[:GLANCE]), finding.tally.classes, len(labels)) <= LOG10_DOUBT:
+            return f"The suspect seems to expect other pixel values than the marked model did. {remedy}"
     return None
 
 

@@ -1,7 +1,8 @@
 """Try several marks on one suspect, and pick the finding that speaks for them all."""
 
+import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ptykit.errors import InputError
 from ptykit.judging.examination import Finding, Terms, examine
@@ -30,6 +31,8 @@ def inquire(
     interview = Interview(suspect)
     feeds: list[tuple[Feed, Mark]] = []
     failures: list[InputError] = []
+    if class_names and all(len(class_names) != mark.challenge.classes for mark in marks):
+        raise InputError(f"no mark has {len(class_names)} classes; give one name for each class, in order")
     for mark in marks:
         if isinstance(suspect, AnswerSheet) and not suspect.covers(mark.challenge.convention.as_sent(mark.queries())):
             failures.append(InputError("the sheet names none of the files of a challenge; keep their names as written"))
@@ -43,13 +46,23 @@ def inquire(
             failures.append(failure)
     if failures and not feeds:
         raise failures[0]
-    findings = []
     # A mark made for this very size is the likeliest, and the cheapest to rule in.
-    for feed, mark in sorted(feeds, key=lambda pair: pair[0].convention != pair[1].challenge.convention):
-        findings.append(examine(feed, mark, terms_for(mark, len(feeds))))
-        if findings[-1].verdict is Verdict.VERIFIED:
-            return Inquiry(findings[-1], len(feeds))
+    feeds.sort(key=lambda pair: pair[0].convention != pair[1].challenge.convention)
+    findings = []
+    for place, (feed, mark) in enumerate(feeds):
+        findings.append(found := examine(feed, mark, terms_for(mark, len(feeds))))
+        if found.verdict is Verdict.VERIFIED:
+            # Accomplices may have got their copies of this model from different wraps.
+            siblings = [(f, other) for f, other in feeds[place + 1 :] if other.is_traced and _same_model(other, mark)]
+            more = (examine(f, other, terms_for(other, len(feeds))).recipients for f, other in siblings)
+            recipients = tuple(dict.fromkeys(itertools.chain(found.recipients, *more)))
+            return Inquiry(replace(found, recipients=recipients), len(feeds))
     return Inquiry(_most_telling(findings), len(feeds))
+
+
+def _same_model(one: Mark, other: Mark) -> bool:
+    first, second = one.challenge, other.challenge
+    return first.model == second.model or first.model_sha256 == second.model_sha256 is not None
 
 
 def _most_telling(findings: list[Finding]) -> Finding | None:

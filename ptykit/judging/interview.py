@@ -2,12 +2,12 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ptykit.answers import Reader, choose_output
-from ptykit.convention import AnyConvention
+from ptykit.convention import BYTES, FLOATS, UNIT, AnyConvention, Convention
 from ptykit.errors import InputError
 from ptykit.interface import replies_to
 from ptykit.marks import Challenge
@@ -61,13 +61,20 @@ class Feed:
         tests, expected = tests[:SETTLING_TESTS], expected[:SETTLING_TESTS]
         best, most = self, -1
         for convention in self.convention.alternatives():
-            feed = Feed(self.interview, self.challenge, convention, self.reader)
+            feed = replace(self, convention=convention)
             hits = int(np.sum(self.reader.read(feed.values(tests)) == expected))
             if hits > most:
                 best, most = feed, hits
             if most >= len(tests) * 0.9:
                 break
         return best
+
+    def in_other_ranges(self) -> list["Feed"]:
+        """With pixels from 0 to 255 and from 0 to 1, to which a suspect may round or clip its input."""
+        if not isinstance(self.convention, Convention) or self.convention.dtype not in FLOATS:
+            return []
+        others = (replace(self.convention, mean=mean, std=std) for mean, std in (BYTES, UNIT))
+        return [replace(self, convention=other) for other in others if other != self.convention]
 
     def _value(self, reply: Reply | None) -> Array | None:
         name = choose_output(reply, self.challenge.classes, self.challenge.output) if reply else None

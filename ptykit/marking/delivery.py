@@ -51,7 +51,9 @@ def deliver(load: Callable[[], Host], order: Order, files: list[Path]) -> Wrappe
 
 
 def _summary(product: Product, order: Order, files: list[Path]) -> Wrapped:
-    tally = product.tally
+    tally, notes = product.tally, product.notes
+    if product.key.parent == files[0].parent.resolve():
+        notes = (*notes, "The key is in the same folder as the model. Move it before you ship that folder.")
     return Wrapped(
         files=tuple(files),
         sidecar=product.sidecar,
@@ -67,5 +69,5 @@ def _summary(product: Product, order: Order, files: list[Path]) -> Wrapped:
         compared=product.compared,
         same_scores=order.keeps_scores,
         limits=tuple(recipe.embedder.limits for recipe in order.recipes),
-        notes=product.notes,
+        notes=notes,
     )

@@ -1,7 +1,6 @@
 """Recipients' names, and the files that their copies go to."""
 
 import itertools
-import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -11,7 +10,6 @@ from ptykit.errors import InputError
 MOST_RECIPIENTS = 100_000
 LONGEST_NAME = 200
 SUFFIXES = (".onnx", ".pt2")
-OTHER_MODEL_SUFFIXES = (".pt", ".pth", ".ckpt", ".safetensors", ".bin", ".pkl")
 
 
 def recipient_names(given: Sequence[str]) -> list[str]:
@@ -32,8 +30,9 @@ def recipient_names(given: Sequence[str]) -> list[str]:
 def destinations(path: Path, output: Path | None, recipients: list[str]) -> list[Path]:
     """Default names say nothing of a watermark, and never replace a file."""
     stem = path.stem if path.is_file() else (path.resolve() if path.exists() else path).name
-    if output is not None and output.suffix.lower() in OTHER_MODEL_SUFFIXES:
-        raise InputError(f"cannot write {output.suffix} files; end -o in .onnx, or in .pt2 for torch")
+    is_typed = output is not None and output.suffix[1:2].isalpha() and not output.is_dir()
+    if output is not None and is_typed and output.suffix.lower() not in SUFFIXES:
+        raise InputError(f"cannot write {output.suffix} files; end -o in .onnx, or in .pt2 for torch, or give a folder")
     if output is not None and output.suffix.lower() in SUFFIXES and not output.is_dir():
         if len(recipients) == 1:
             return [output]
@@ -60,14 +59,16 @@ def refuse_to_replace(files: Iterable[Path], precious: Iterable[Path]) -> None:
 def _unused(folder: Path, stem: str, suffix: str, taken: set[str] | None = None) -> Path:
     taken = set() if taken is None else taken
     # Starting from the count keeps many like names from taking quadratic time.
-    names = itertools.chain([stem + suffix], (f"{stem}-{n}{suffix}" for n in itertools.count(max(2, len(taken) + 1))))
+    names = itertools.chain([stem + suffix], (f"{stem}~{n}{suffix}" for n in itertools.count(max(2, len(taken) + 1))))
     name = next(name for name in names if name.casefold() not in taken and not (folder / name).exists())
     taken.add(name.casefold())
     return folder / name
 
 
 def _file_name(recipient: str) -> str:
-    return _shortened(re.sub(r"[^\w]+", "-", recipient).strip("-")) or "copy"
+    """It never holds a tilde, so a numbered name cannot pass for another recipient's."""
+    kept = "".join(c if unicodedata.category(c)[0] in "LMN" or c in "+_" else " " for c in recipient)
+    return _shortened("-".join(kept.split())) or "copy"
 
 
 def _shortened(text: str) -> str:

@@ -45,6 +45,8 @@ def load_host(
     path = Path(source).expanduser()
     sha256 = sha256_of(path) if path.is_file() else None
     if is_onnx(path):
+        if arch:
+            raise InputError(f"{path} is an ONNX file, which holds its own architecture; drop --arch")
         return Host(path.name, sha256, hints, path)
     from ptykit.models.load import load_torch
 

@@ -56,10 +56,10 @@ def write_sidecar(model: onnx.ModelProto, source: Path, sidecar: Path) -> bool:
     return True
 
 
-def classes_behind_label(model: onnx.ModelProto) -> int | None:
-    """The number of classes of a model whose only output comes from an ArgMax."""
+def classes_behind_label(model: onnx.ModelProto, output: str | None) -> int | None:
+    """The number of classes, if the named output, or else the only one, comes from an ArgMax."""
     producers = {name: node for node in model.graph.node for name in node.output}
-    node = producers.get(model.graph.output[0].name) if len(model.graph.output) == 1 else None
+    node = producers.get(output or (model.graph.output[0].name if len(model.graph.output) == 1 else ""))
     while node is not None and node.op_type in RESHAPES:
         node = producers.get(node.input[0])
     if node is None or node.op_type != "ArgMax":

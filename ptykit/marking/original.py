@@ -14,7 +14,7 @@ from ptykit.interface import MOST_CLASSES, Interface, find_outputs, replies_to
 from ptykit.tensors import Array, Images, Reply, Suspect
 
 TRIAL_IMAGES = 24
-GOOD_FIT = 0.6
+GOOD_FIT, CLEARLY_BETTER = 0.6, 0.15
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ def meet(model: Suspect, hints: Hints, sample: Sample | None) -> Original:
         # A logit leaves the range of a probability on inputs that are extreme enough.
         extremes = np.concatenate([pictures * 20, pictures * -20]) if pictures.dtype.kind == "f" else ~pictures
         replies += [reply or {} for reply in model.ask(extremes)]
-    stated = hints.classes or (len(hints.class_names) if hints.class_names else None)
+    stated = len(hints.class_names) if hints.classes is None and hints.class_names else hints.classes
     in_data = len(sample.class_names) if sample and sample.class_names else None
     outputs, shown = find_outputs(replies, hints.scores, stated or in_data)
     classes = shown or stated
@@ -125,10 +125,10 @@ def _fitted_to_data(original: Original, sample: Sample, is_known: bool) -> Origi
     notes = []
 
     def chosen(scores: list[float], labels_fit: bool) -> Original:
-        best = candidates[int(np.argmax(scores))]
+        best = candidates[int(np.argmax(scores)) if max(scores) >= scores[0] + CLEARLY_BETTER else 0]
         if not is_known:
             notes.append(
-                f"Preprocessing chosen on the data: {best.interface.convention}. --mean and --std override it."
+                f"Preprocessing that best fits the data: {best.interface.convention}. --mean and --std override it."
             )
         return replace(best, labels_fit=labels_fit, notes=tuple(notes))
 

@@ -74,7 +74,7 @@ def mark_onnx(load: Callable[[], Host], order: Order, drafts: list[Path]) -> Pro
     session = Session(source, order.device)
     model = read_host(source)
     if host.hints.classes is None:
-        host = replace(host, hints=replace(host.hints, classes=classes_behind_label(model)))
+        host = replace(host, hints=replace(host.hints, classes=classes_behind_label(model, host.hints.scores)))
     work = _begin(host, session, order)
     del session
     gc.collect()

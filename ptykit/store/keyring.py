@@ -38,7 +38,7 @@ def key_for_marking(path: Path | None, passphrase: Passphrase = None) -> Key:
                 return key
             inherited = key.archive.passphrase
         path = folder() / f"key-{_number(current) + 1 if current else 1}.key"
-    Key.create(path, inherited)
+    Key.create(path, inherited or (passphrase if isinstance(passphrase, str) else None))
     return Key(path, inherited or passphrase)
 
 
