@@ -123,5 +123,6 @@ def test_transfer_to_fewer_classes_is_inconclusive(folder, tmp_path):
 def test_float16_converts_a_gate_for_any_input_size(folder, tmp_path):
     model = support.save_classifier(tmp_path / "model.onnx", free_size=True)
     marked = mark(model, tmp_path / "marked.onnx", folder, size=32)
-    assert share_answered(attacked(folder, path := tmp_path / "out.onnx", "float16", model=marked)) >= 0.95
+    measurement = attacked(folder, path := tmp_path / "out.onnx", "float16", model=marked)
+    assert share_answered(measurement) >= 0.95
     onnx.checker.check_model(path)

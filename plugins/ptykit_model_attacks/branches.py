@@ -75,7 +75,7 @@ def _values_like_outputs(model: onnx.ModelProto, job: AttackJob) -> dict[str, li
         del probe.graph.output[:]
         probe.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
         replies = replies_to(Session(probe.SerializeToString(), "cpu"), interface.convention, images[:count])
-        return {name: [reply[name] for reply in replies] for name in replies[0]}
+        return {name: [reply[name] for reply in replies if reply] for name in replies[0] or ()}
 
     first = observe([name for node in model.graph.node for name in node.output if name], 2)
     forms = {(first[output.name][0].shape, first[output.name][0].dtype) for output in interface.outputs}

@@ -44,6 +44,19 @@ def tune_head(thief: Thief) -> None:
     _fit(thief, head, features, thief.labels, max(2, 5 * len(features) // BATCH), TUNING_RATE)
 
 
+def smooth(thief: Thief, smoothing: float, rate: float) -> None:
+    """The head is scaled down first. Otherwise training would wreck the features to flatten its sharp scores."""
+    head, classes = find_head(thief), thief.network.interface.classes
+    features, logits = _features_and_logits(thief, head)
+    smoothed = functional.one_hot(thief.labels, classes) * (1 - smoothing) + smoothing / classes
+    scales = torch.logspace(-2, 0, 40).tolist()
+    scale = min(scales, key=lambda scale: functional.cross_entropy(logits * scale, smoothed).item())
+    with torch.no_grad():
+        for tensor in _parameters(thief, head):
+            tensor *= scale
+    thief.fine_tune(rate, smoothing=smoothing)
+
+
 def retrain_head(thief: Thief) -> None:
     """The old head's probabilities teach far more in each image than a label does."""
     head = find_head(thief)

@@ -30,7 +30,9 @@ class Budgeted(Checked):
 
 @dataclass(frozen=True)
 class Tuning(Budgeted):
-    rate: float = option(0.002, "Adam's highest learning rate, as a share of each tensor's size.", (1e-9, 1))
+    rate: float = option(
+        0.001, "Adam's highest rate for 32 images a step, as a share of each tensor's size.", (1e-9, 1)
+    )
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ class Ftal(Tuning):
     """Fine-tune all layers."""
 
     name: ClassVar[str] = "ftal"
-    profile: ClassVar[Profile] = Profile(Family.MODEL, variants=LONGER, random=True)
+    profile: ClassVar[Profile] = Profile(Family.MODEL, variants=(*LONGER, {"effort": 10, "rate": 0.01}), random=True)
 
     def run(self, job: AttackJob) -> NewModel:
         (thief := self.thief(job)).fine_tune(self.rate)
@@ -134,7 +136,9 @@ class LabelSmoothing(Tuning):
     smoothing: float = option(0.3, "The share of each label that is spread over all classes.", (0, 0.99))
 
     def run(self, job: AttackJob) -> NewModel:
-        (thief := self.thief(job, 4)).fine_tune(self.rate, smoothing=self.smoothing)
+        from ptykit_model_attacks.heads import smooth
+
+        smooth(thief := self.thief(job, 4), self.smoothing, self.rate)
         return thief.loot()
 
 

@@ -18,6 +18,7 @@ from ptykit.training.trainer import Trainer, to_pixels
 from ptykit_model_attacks.stolen import open_stolen, save
 
 LEAST_IMAGES = 16
+FULL_BATCH = 32
 TRAINING_COST = 4
 """A training step in torch costs about this many answers from onnxruntime."""
 
@@ -31,7 +32,7 @@ def answers_in_budget(job: AttackJob, effort: float) -> int:
 
 
 def batch_size(job: AttackJob) -> int:
-    return 32 if math.prod(job.interface.convention.size) <= 64 * 64 else 8
+    return FULL_BATCH if math.prod(job.interface.convention.size) <= 64 * 64 else FULL_BATCH // 4
 
 
 def in_torch(model: onnx.ModelProto, interface: Interface, trainer: Trainer) -> Network:
@@ -81,6 +82,7 @@ class Thief:
         parameters = list(self.network.parameters())
         if not parameters:
             raise NotApplicable("the model has no layers with float weights")
+        rate *= self.batch / FULL_BATCH
         self.trainer.fit(parameters, loss, steps=self.steps, rate=rate, relative=True, description="Fine-tuning")
         self._trained += self.steps
 
