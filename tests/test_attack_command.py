@@ -129,9 +129,10 @@ def test_a_forged_trigger_with_its_true_label_is_a_miss(theft):
 
 
 def test_a_brief_measurement_goes_on_only_if_the_mark_is_beaten(arena, tmp_path_factory):
-    def measured(attack):
-        return measure(arena, run_chain(arena, [attack], 0, tmp_path_factory.mktemp("run")), [attack], brief=True)
+    def measured(attack, depth="triggers"):
+        return measure(arena, run_chain(arena, [attack], 0, tmp_path_factory.mktemp("run")), [attack], depth)
 
+    assert measured(Flip(), "cost").cost.after == 1
     survived, beaten = measured(Flip()), measured(RandomAnswers())
     assert (survived.outcome, survived.cost, survived.evidence.test_queries) == ("survived", None, 0)
     assert (beaten.outcome, beaten.evidence.verdict, beaten.evidence.test_queries) == ("too-costly", "inconclusive", 64)

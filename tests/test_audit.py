@@ -70,9 +70,9 @@ def test_the_default_suite_follows_from_what_attacks_declare(audited):
 def test_the_full_suite_adds_variants_seeds_and_curves_and_a_costly_model_gets_brief_trials():
     attacks = [Median(), Noise(), RandomAnswers()]
     default, full = (plan_trials(attacks, suite, 2, 0.04) for suite in ("default", "full"))
-    assert (len(default), sum(trial.brief for trial in default)) == (1 + 5 + 1, 4)
-    assert (len(full), sum(trial.brief for trial in full)) == (2 + 5 + 5, 0)
-    assert not any(trial.brief for trial in plan_trials(attacks, "default", 2, 0.001))
+    assert sorted(trial.depth for trial in default) == ["cost"] * 3 + ["triggers"] * 4
+    assert [trial.depth for trial in full] == ["all"] * (2 + 5 + 5)
+    assert {trial.depth for trial in plan_trials(attacks, "default", 2, 0.001)} == {"all"}
 
 
 def test_failed_and_skipped_attacks_are_listed_and_the_suite_goes_on(audited):
@@ -159,9 +159,9 @@ def test_an_interrupted_audit_stops_its_workers_and_resumes(theft, tmp_path, mon
 
 def test_results_are_reused_only_for_the_same_model_mark_data_options_and_seed(theft, audited, tmp_path):
     arena = attack_support.arena_of(theft, tmp_path)
-    journal, trial = Journal(audited[1] / "trials", arena), Trial(Noise(), 0, "main", False)
+    journal, trial = Journal(audited[1] / "trials", arena), Trial(Noise(), 0, "main", "all")
     assert journal.recall(trial) == main_row(audited[0], "noise").runs[0]
-    for other in replace(trial, seed=7), replace(trial, attack=Noise(0.03)), replace(trial, brief=True):
+    for other in replace(trial, seed=7), replace(trial, attack=Noise(0.03)), replace(trial, depth="cost"):
         assert journal.recall(other) is None
     for changes in (
         {"model": theft.accomplice},
@@ -174,7 +174,7 @@ def test_results_are_reused_only_for_the_same_model_mark_data_options_and_seed(t
 
 
 def test_a_damaged_result_is_run_again(theft, audited, tmp_path):
-    journal, trial = Journal(tmp_path, attack_support.arena_of(theft, tmp_path)), Trial(Noise(), 0, "main", False)
+    journal, trial = Journal(tmp_path, attack_support.arena_of(theft, tmp_path)), Trial(Noise(), 0, "main", "all")
     journal.record(trial, main_row(audited[0], "noise").runs[0])
     assert journal.recall(trial)
     next(tmp_path.glob("noise-*")).write_text("{")

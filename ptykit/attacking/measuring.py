@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 
@@ -13,6 +14,9 @@ from ptykit.attacking.scoring import scorer
 from ptykit.judging.inquiry import inquire
 from ptykit.protocols import Verdict
 from ptykit.tensors import Array, Images, Reply
+
+Depth = Literal["triggers", "cost", "all"]
+"""Only the triggers; accuracy too; the tests and decoys as well."""
 
 
 class _Witness:
@@ -33,8 +37,8 @@ class _Witness:
         return [{"scores": self.said[name]} if name in self.said else None for name in names]
 
 
-def measure(arena: Arena, haul: Haul, attacks: Sequence[Attack], brief: bool = False) -> Measurement:
-    """A brief measurement asks only the triggers, and goes on only if they fail to verify the mark."""
+def measure(arena: Arena, haul: Haul, attacks: Sequence[Attack], depth: Depth = "all") -> Measurement:
+    """`depth` is how far to go if the triggers verify the mark. If they do not, everything is measured."""
     result = Measurement(Outcome.UNMEASURED, haul.seconds, haul.model is not None, haul.notes)
     if forgery := haul.forgery:
         answers = haul.scores(forgery.images).argmax(axis=1)
@@ -43,11 +47,12 @@ def measure(arena: Arena, haul: Haul, attacks: Sequence[Attack], brief: bool = F
     if docket := arena.docket:
         witness, queries = _Witness(haul.scores), docket.mark.queries()
         is_trigger = np.array(list(docket.mark.challenge.roles)) == "s"
-        if brief:
+        if depth != "all":
             witness.only = {image.tobytes() for image in queries[is_trigger]}
             if (evidence := _evidence(witness, docket)).verdict is Verdict.VERIFIED:
                 evidence = replace(evidence, test_queries=0, decoy_queries=0)
-                return replace(result, outcome=Outcome.SURVIVED, evidence=evidence)
+                cost = _cost(haul, arena.benchmark, False) if arena.benchmark and depth == "cost" else None
+                return replace(result, outcome=Outcome.SURVIVED, evidence=evidence, cost=cost)
             witness.only = None
         result = replace(result, evidence=_evidence(witness, docket))
         if any(attack.profile.suppresses for attack in attacks) and haul.interface.classes == arena.interface.classes:

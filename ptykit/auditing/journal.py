@@ -44,5 +44,5 @@ class Journal:
         packages = {"ptykit", installed().find("attack", trial.attack.name).package}
         versions = sorted(found.version for package in packages for found in metadata.distributions(name=package))
         digest = self._arena.copy()
-        digest.update(json.dumps([trial.options, trial.seed, trial.brief, versions], default=repr).encode())
+        digest.update(json.dumps([trial.options, trial.seed, trial.depth, versions], default=repr).encode())
         return self._folder / f"{trial.attack.name}-{digest.hexdigest()[:32]}.json"

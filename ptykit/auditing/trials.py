@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from ptykit.attacking.arena import Arena
 from ptykit.attacking.chain import run_chain
-from ptykit.attacking.measuring import measure
+from ptykit.attacking.measuring import Depth, measure
 from ptykit.attacking.protocol import Attack, Family, NotApplicable
 from ptykit.attacking.results import Measurement
 from ptykit.errors import first_line
@@ -22,7 +22,7 @@ class Trial:
     attack: Attack
     seed: int
     role: Literal["main", "variant", "curve"]
-    brief: bool
+    depth: Depth
 
     @property
     def options(self) -> dict[str, Any]:
@@ -51,7 +51,7 @@ def run_trial(arena: Arena, trial: Trial) -> Run:
     try:
         with tempfile.TemporaryDirectory(prefix="ptykit-") as scratch:
             haul = run_chain(arena, [trial.attack], trial.seed, Path(scratch))
-            return Run(trial.seed, measure(arena, haul, [trial.attack], trial.brief))
+            return Run(trial.seed, measure(arena, haul, [trial.attack], trial.depth))
     except NotApplicable as obstacle:
         return Run(trial.seed, skipped=str(obstacle))
     except (Exception, SystemExit) as error:  # A plugin may raise anything.
@@ -65,15 +65,16 @@ def _is_quick(attack: Attack) -> bool:
 
 def _trials(attack: Attack, suite: Suite, seeds: int, brief: bool) -> Iterator[Trial]:
     profile = attack.profile
-    yield Trial(attack, 0, "main", brief=False)
+    depth: Depth = "triggers" if brief else "all"
+    yield Trial(attack, 0, "main", "cost" if brief and not profile.suppresses else "all")
     if suite == "default" and not _is_quick(attack):
         return
     for seed in range(1, seeds if profile.random else 1):
-        yield Trial(attack, seed, "main", brief)
+        yield Trial(attack, seed, "main", depth)
     seen = [attack]
     others: list[tuple[Any, Any]] = [("curve", {profile.strength: value}) for value in profile.curve]
     others += [("variant", options) for options in profile.variants if suite == "full"]
     for role, options in others:
         if (other := replace(attack, **options)) not in seen:  # type: ignore[type-var]
             seen.append(other)
-            yield Trial(other, 0, role, brief)
+            yield Trial(other, 0, role, depth)
