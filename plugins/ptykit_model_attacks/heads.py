@@ -47,7 +47,7 @@ def tune_head(thief: Thief) -> None:
 def smooth(thief: Thief, smoothing: float, rate: float) -> None:
     """The head is scaled down first. Otherwise training would wreck the features to flatten its sharp scores."""
     head, classes = find_head(thief), thief.network.interface.classes
-    features, logits = _features_and_logits(thief, head)
+    _, logits = _features_and_logits(thief, head)
     smoothed = functional.one_hot(thief.labels, classes) * (1 - smoothing) + smoothing / classes
     scales = torch.logspace(-2, 0, 40).tolist()
     scale = min(scales, key=lambda scale: functional.cross_entropy(logits * scale, smoothed).item())
