@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ptykit.convention import Convention
 from ptykit.errors import InputError
 from ptykit.models.model import scores_in
 from ptykit.protocols import EmbedJob
@@ -21,6 +22,7 @@ from ptykit_ptynet.graph import Graph, Value
 
 def attach(module: nn.Module, job: EmbedJob, branch: Branch) -> nn.Module:
     graph, convention = Graph(), job.interface.convention
+    assert isinstance(convention, Convention)  # The host takes audio models only as ONNX files.
     spec = replace(job.interface.input, shape=(None, convention.depth, *convention.size))
     labels = graph.constant(job.labels.astype(np.int32))
     image, scores = Value(graph, "image"), Value(graph, "scores")
