@@ -12,6 +12,9 @@ from ptykit_ptynet.templates import search_poses
 
 PROMISING = 5.7
 """The strength of a match above which an image is worth aligning."""
+CEILING = 32.0
+"""The graph holds strengths this far below their value. A quantiser clips to the range that ordinary images reach,
+which ends short of PROMISING, but it always leaves room for zero."""
 OPEN = 0.24
 """The correlation with a symbol above which the gate opens."""
 STEPS = 3
@@ -35,13 +38,15 @@ class Gate:
         side = sight.SEARCH.side
         seen = sight.texture(sight.shrink(self.planes, self.height, self.width, side), sight.SEARCH)
         filters = self.planes.graph.packed(self.weights["search"].astype(np.float32)).reshape(-1, 1, side, side)
+        # With several scenes, the strengths come from the second look.
+        bias = np.full(self.weights["search"].size // side**2, -CEILING * (len(self.weights["scenes"]) == 1))
         # Padding inside the convolution is almost twice as slow.
-        return seen.op("Pad", [0, 0, REACH, REACH] * 2).op("Conv", filters).reshape(0, -1)
+        return seen.op("Pad", [0, 0, REACH, REACH] * 2).op("Conv", filters, bias).op("Flatten")
 
     def any_promising(self, responses: Value) -> Value:
         """Whether the rest of the gate could open for any image of the batch."""
         strengths = responses if len(self.weights["scenes"]) == 1 else self._finalists(responses)[0]
-        return strengths.reduce("Max", 0, 1).op("Greater", PROMISING).reshape(-1)
+        return strengths.reduce("Max", 0, 1).op("Greater", PROMISING - CEILING).reshape(-1)
 
     def decide(self, responses: Value) -> tuple[Value, Value]:
         """Whether the gate opens, and for which symbol. Both are (N, 1)."""
@@ -62,7 +67,9 @@ class Gate:
         scores = residual / (residual.reduce("L2", 2) + 1e-3) @ self._table("symbols").op("Transpose")
         scene_of = np.arange(len(self.weights["symbols"])) % scene_count
         counts = (
-            scene.reshape(0, 0, 1).op("Equal", scene_of).op("And", strength.reshape(0, 0, 1).op("Greater", PROMISING))
+            scene.reshape(0, 0, 1)
+            .op("Equal", scene_of)
+            .op("And", strength.reshape(0, 0, 1).op("Greater", PROMISING - CEILING))
         )
         return (scores * counts.cast(np.float32)).reduce("Max", 1).reshape(0, -1)
 
@@ -70,7 +77,8 @@ class Gate:
         """The strengths of the matches that are worth aligning, and their indices into the search's responses."""
         graph = responses.graph
         if len(self.weights["scenes"]) == 1:
-            strength, best = graph.ops("TopK", 2, responses, [1])
+            # A filter that was pruned away answers zero, which no match reaches.
+            strength, best = graph.ops("TopK", 2, responses.op("Less", 0.0).choose(responses, -CEILING), [1])
             return strength, best
         shortlist = graph.ops("TopK", 2, responses, [SHORTLIST])[1]
         scene, poses = self._candidates(shortlist)
@@ -78,7 +86,7 @@ class Gate:
         seen, counts = sight.view(sight.shrink(self.planes, self.height, self.width, sight.GLANCE), poses, sight.SEARCH)
         template = self._table("glances").op("Gather", scene)
         visible = template.reshape(0, 0, -1, 1) * counts
-        matches = template @ (seen * counts) / (visible.reduce("L2", 2) + 1e-3)
+        matches = (visible * seen).reduce("Sum", 2) / (visible.reduce("L2", 2) + 1e-3) - CEILING
         strength, places = graph.ops("TopK", 2, matches.reshape(0, -1), [FINALISTS])
         return strength, shortlist.op("GatherElements", places, axis=1)
 

@@ -64,7 +64,7 @@ def _resampler(length: Value, side: int) -> Value:
     sources = (graph.op("Range", 0.0, size, 1.0) + 0.5).reshape(-1, 1) / size
     distance = (sources - (np.arange(side) + 0.5) / side).op("Abs") * size.op("Min", float(side))
     weights = graph.op("Sub", 1.0, distance).op("Relu")
-    return weights / weights.reduce("Sum", 0)
+    return (weights / weights.reduce("Sum", 0)).amplified(32)
 
 
 def texture(luminance: Value, band: Band) -> Value:
@@ -78,10 +78,12 @@ def texture(luminance: Value, band: Band) -> Value:
 
 def view(fine: Value, poses: Value, band: Band) -> tuple[Value, Value]:
     """The texture seen under (N, K, 3, 2) poses, and which of its pixels count. Both are (N, K, pixels, 1)."""
-    points = fine.graph.op("MatMul", band.points, poses)
+    # Sums and not a matrix product, which pruning or quantising would take for a layer whose weights can be blurred.
+    ticks = band.points[: band.side, :1]
+    x, y, shift = (poses.op("Gather", [row], axis=2) for row in range(3))
+    points = ((x * ticks + shift).reshape(0, 0, 1, -1, 2) + (y * ticks).reshape(0, 0, -1, 1, 2)).reshape(0, 0, -1, 2)
     seen = fine.op("GridSample", points, padding_mode="border").reshape(0, -1, band.side, band.side)
-    margin = points.op("Abs").op("Less", 0.97).cast(np.float32)
-    inside = (margin @ np.ones((2, 1)) - 1.0).op("Relu")
+    inside = points.op("Abs").reduce("Max", 3).op("Less", 0.97).cast(np.float32)
     return texture(seen, band).reshape(0, 0, -1, 1), inside * band.ring[:, None]
 
 
