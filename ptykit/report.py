@@ -2,25 +2,17 @@
 
 import base64
 import os
-import re
 import shlex
 from collections.abc import Iterable
-from importlib import metadata, resources
 from pathlib import Path
-from typing import Any
-
-import jinja2
 
 from ptykit.errors import InputError
 from ptykit.files import atomic_write
 from ptykit.marks import Mark
+from ptykit.pages import render
 from ptykit.pictures import contact_sheet
-from ptykit.store.key import now
 from ptykit.verification import Verification
-from ptykit.wording import probability
 
-UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-"""Controls, characters that could reorder the words around a name, and undecodable bytes of file names."""
 SUPERSCRIPTS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
 SCALES = ("", " thousand", " million", " billion", " trillion")
 
@@ -39,17 +31,12 @@ def destination(report: str | Path, inputs: Iterable[object]) -> Path:
 
 def write(path: Path, result: Verification, pictured: Mark | None) -> None:
     """The page leaves out the result's key and notes, which may hold local paths."""
-    environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, finalize=_as_text, trim_blocks=True, lstrip_blocks=True
-    )
-    environment.filters.update(probability=probability, odds=odds)
-    template = environment.from_string(resources.files("ptykit_assets").joinpath("report.html").read_text("utf-8"))
-    page = template.render(
+    page = render(
+        "report.html",
+        {"odds": odds},
         r=result,
         rerun=_rerun(result),
         picture=pictured and base64.b64encode(contact_sheet(pictured, "s")).decode(),
-        made=now(),
-        version=metadata.version("ptykit"),
     )
     try:
         with atomic_write(path, private=pictured is not None) as stream:
@@ -65,10 +52,6 @@ def odds(log10: float) -> str:
     if digits >= 3 * len(SCALES):
         return f"10{str(digits).translate(SUPERSCRIPTS)} times (1 followed by {digits:,} zeros)"
     return f"{first * 10 ** (digits % 3)}{SCALES[digits // 3]} times"
-
-
-def _as_text(value: Any) -> Any:
-    return UNSAFE.sub("\ufffd", value) if type(value) is str else value
 
 
 def _rerun(result: Verification) -> str:

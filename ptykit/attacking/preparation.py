@@ -18,7 +18,7 @@ from ptykit.errors import InputError
 from ptykit.interface import Interface
 from ptykit.judging.examination import Finding, Terms
 from ptykit.judging.inquiry import inquire
-from ptykit.marking.hosts import load_host
+from ptykit.marking.hosts import as_onnx, load_host
 from ptykit.marking.onnx_host import classes_behind_label
 from ptykit.marking.original import Hints, meet
 from ptykit.marks import Mark
@@ -97,13 +97,8 @@ def _sample(data: str | Path | None, count: int) -> Sample | None:
 def _as_onnx(
     source: str | Path | nn.Module, sources: Sources, glimpse: Sample | None, folder: Path
 ) -> tuple[str, Path, Hints]:
-    host = load_host(source, Hints(), glimpse, sources.arch, sources.trust_code)
-    if isinstance(host.model, Path):
-        return host.name, host.model.absolute(), host.hints
-    from ptykit.models.export import export_onnx
-
-    export_onnx(host.model.module, (host.model.channels, *(host.model.size or ())), folder / "model.onnx")
-    return host.name, folder / "model.onnx", host.hints
+    path, host = as_onnx(load_host(source, Hints(), glimpse, sources.arch, sources.trust_code), folder)
+    return host.name, path.absolute(), host.hints
 
 
 def _terms(mark: Mark, tries: int) -> Terms:

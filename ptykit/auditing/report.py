@@ -2,20 +2,15 @@
 
 import json
 from dataclasses import asdict, dataclass
-from importlib import metadata, resources
 from pathlib import Path
 from typing import Any
-
-import jinja2
 
 from ptykit.attacking.protocol import Family
 from ptykit.attacking.results import CHEAP, MEANINGS, Measurement, Outcome
 from ptykit.auditing.findings import Row, cheapest_first
 from ptykit.auditing.formal import Formal
 from ptykit.files import atomic_write
-from ptykit.report import UNSAFE
-from ptykit.store.key import now
-from ptykit.wording import probability
+from ptykit.pages import render
 
 
 @dataclass(frozen=True)
@@ -43,7 +38,9 @@ class Audit:
 
 
 def write_report(audit: Audit, folder: Path) -> None:
-    page = _render(
+    page = render(
+        "audit.html",
+        {},
         a=audit,
         wins=_once_each(cheapest_first(audit.rows, Outcome.REMOVED)),
         escapes=_once_each(cheapest_first(audit.rows, Outcome.INCONCLUSIVE)),
@@ -55,22 +52,6 @@ def write_report(audit: Audit, folder: Path) -> None:
     for name, text in ("report.json", json.dumps(asdict(audit), default=str, indent=2)), ("report.html", page):
         with atomic_write(folder / name) as stream:
             stream.write(text.encode())
-
-
-def _render(**values: Any) -> str:
-    """The page starts from the stylesheet of the verdict's report."""
-    assets = resources.files("ptykit_assets")
-    style = assets.joinpath("report.html").read_text("utf-8").partition("<style>")[2].partition("</style>")[0]
-    environment = jinja2.Environment(
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        finalize=lambda value: UNSAFE.sub("\ufffd", value) if type(value) is str else value,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters.update(probability=probability)
-    template = environment.from_string(assets.joinpath("audit.html").read_text("utf-8"))
-    return template.render(**values, style=style, made=now(), version=metadata.version("ptykit"))
 
 
 def _once_each(rows: list[Row]) -> list[Row]:

@@ -60,6 +60,17 @@ def load_host(
     return _with_config(model, path.resolve().name if path.exists() else str(source), sha256, hints, sample)
 
 
+def as_onnx(host: Host, folder: Path) -> tuple[Path, Host]:
+    """A torch model is exported into `folder`, and the host that comes back no longer holds it in memory."""
+    if isinstance(host.model, Path):
+        return host.model, host
+    from ptykit.models.export import export_onnx
+
+    path = folder / "model.onnx"
+    export_onnx(host.model.module, (host.model.channels, *(host.model.size or ())), path)
+    return path, replace(host, model=path)
+
+
 def _with_config(model: TorchModel, name: str, sha256: str | None, hints: Hints, sample: Sample | None) -> Host:
     """What the user said comes before what the model's configuration says."""
     normalised = hints if hints.mean or hints.std else model

@@ -13,7 +13,7 @@ from ptykit.data import Sample
 from ptykit.errors import CheckError, InputError
 from ptykit.marking.checking import Reference, check
 from ptykit.marking.copies import Master
-from ptykit.marking.hosts import Host
+from ptykit.marking.hosts import Host, as_onnx
 from ptykit.marking.issuing import Issue, Recipe, issue
 from ptykit.marking.onnx_host import classes_behind_label, read_host, write_sidecar
 from ptykit.marking.original import Original, meet
@@ -69,7 +69,7 @@ class _Work:
 
 def mark_onnx(load: Callable[[], Host], order: Order, drafts: list[Path]) -> Product:
     """Each stage lets go of the weights before the next takes them up, so that a large model is in memory only once."""
-    source, host = _as_onnx(load(), drafts[0].parent)
+    source, host = as_onnx(load(), drafts[0].parent / "host")
     gc.collect()
     session = Session(source, order.device)
     model = read_host(source)
@@ -132,16 +132,6 @@ def mark_module(
         reloaded = private_copy(module, convention.size).module
     marked = TorchSuspect(replace(host.model, module=reloaded), host.name, "cpu" if draft else order.device)
     return work.finish(marked, order), module
-
-
-def _as_onnx(host: Host, staging: Path) -> tuple[Path, Host]:
-    if isinstance(host.model, Path):
-        return host.model, host
-    from ptykit.models.export import export_onnx
-
-    path = staging / "host" / "model.onnx"
-    export_onnx(host.model.module, (host.model.channels, *(host.model.size or ())), path)
-    return path, replace(host, model=path)
 
 
 def _begin(host: Host, model: Suspect, order: Order) -> _Work:
