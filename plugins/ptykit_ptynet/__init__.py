@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 class SideBranch:
     """Add a branch that answers the triggers. The host's weights are not touched.
 
-    After Wang et al., "Free Fine-tuning: A Plug-and-Play Watermarking Scheme for Deep Neural Networks" (PTYNet).
+    After the PTYNet paper (Wang et al.).
     """
 
     name: ClassVar[str] = "ptynet"
