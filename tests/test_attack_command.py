@@ -157,6 +157,8 @@ def test_bad_input_is_one_line_and_loses_nothing(theft, cli, model, tmp_path):
         ([theft.model, "--with", "replace", "-o", tmp_path / "x.pt"], "end -o in .onnx"),
         ([model, "--with", "flip", "--key", theft.key], "carries none of these marks"),
         ([theft.model, "--with", "flip", "--key", theft.key, "--accomplice", model], "not a copy"),
+        ([theft.model, "--with", "flip", "--key", theft.key, "--accomplice", theft.model], "no new recipient"),
+        ([theft.model, "--with", "flip", "--key", theft.key, *["--accomplice", theft.accomplice] * 2], "no new"),
         ([tmp_path / "missing.onnx", "--with", "flip"], "does not exist"),
     ]:
         run = cli("attack", *arguments)

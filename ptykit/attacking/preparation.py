@@ -120,6 +120,10 @@ def _docket(finding: Finding, fitting: int, accomplices: tuple[Path, ...], devic
             raise InputError(
                 f"{path.name} is not a copy of mark {mark.id}; --accomplice takes other recipients' copies"
             )
+        if names.issuperset(found[0].recipients):
+            raise InputError(
+                f"{path.name} adds no new recipient; each --accomplice must be a different recipient's copy"
+            )
         names.update(found[0].recipients)
     copies = tuple(copy for copy in mark.copies if copy.recipient in names) or mark.copies
     # The copies that stay behind still count in p.
