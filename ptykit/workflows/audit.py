@@ -73,7 +73,8 @@ def audit(
         (folder / "trials").mkdir(parents=True, exist_ok=True)
         baseline = measure(arena, run_chain(arena, [], 0, staging), [])
         trials = plan_trials(chosen, suite, seeds, arena.image_seconds)
-        runs, resumed = _run_all(arena, trials, Journal(folder / "trials", arena), workers, scheduler, staging)
+        journal = Journal(folder / "trials", arena, on_cluster=bool(scheduler))
+        runs, resumed = _run_all(arena, trials, journal, workers, scheduler, staging)
         sha256 = sha256_of(arena.model)
 
     assert arena.docket and baseline.evidence
