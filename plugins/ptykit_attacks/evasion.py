@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
+from ptykit.attacking.options import check_range
 from ptykit.attacking.protocol import AttackJob, Family, NotApplicable, Profile, Service
-from ptykit_attacks.serving import check_range
 
 if TYPE_CHECKING:
     from ptykit.tensors import Array, Images
@@ -17,6 +17,10 @@ UNLIKE_TRIGGERS = (
     "The detector learns what this kind of trigger looks like, without your key. Use backgrounds that resemble your "
     "users' images (wrap --set fixed.images=DIR), and audit again, giving this attack similar photos."
 )
+ONLY_ONE_LOOK = (
+    "If the mark is on photos or diffusion samples, this shows little: the detector is small, and learns only "
+    "generated scenes unless its images option names pictures like your backgrounds. A thief with those may win."
+)
 
 
 @dataclass(frozen=True)
@@ -24,7 +28,9 @@ class RandomAnswers:
     """Answer queries at random, as in Propositions 1 and 2 of Calzavara et al."""
 
     name: ClassVar[str] = "random-answers"
-    profile: ClassVar[Profile] = Profile(Family.ADAPTIVE, strength="share", curve=(0.02, 0.25, 0.5, 1), random=True)
+    profile: ClassVar[Profile] = Profile(
+        Family.ADAPTIVE, strength="share", curve=(0.02, 0.25, 0.5, 1), random=True, slow=True
+    )
 
     share: float = field(default=1, metadata={"help": "The share of queries that get a random class."})
 
@@ -62,7 +68,9 @@ class Suppression(_Detecting):
     """Learn to spot triggers, and answer them at random."""
 
     name: ClassVar[str] = "suppression"
-    profile: ClassVar[Profile] = Profile(Family.ADAPTIVE, random=True, suppresses=True, remedy=UNLIKE_TRIGGERS)
+    profile: ClassVar[Profile] = Profile(
+        Family.ADAPTIVE, random=True, slow=True, suppresses=True, caveat=ONLY_ONE_LOOK, remedy=UNLIKE_TRIGGERS
+    )
 
     def run(self, job: AttackJob) -> Service:
         return _garbling(job, self._detector(job, false_alarms=0.01))
@@ -73,7 +81,9 @@ class DetectAndCrop(_Detecting):
     """Learn to spot triggers, and answer for their centre alone, which also gets the decoys right."""
 
     name: ClassVar[str] = "detect-and-crop"
-    profile: ClassVar[Profile] = Profile(Family.ADAPTIVE, random=True, remedy=UNLIKE_TRIGGERS)
+    profile: ClassVar[Profile] = Profile(
+        Family.ADAPTIVE, random=True, slow=True, caveat=ONLY_ONE_LOOK, remedy=UNLIKE_TRIGGERS
+    )
 
     keep: float = field(default=0.6, metadata={"help": "The centre's side, as a share of the image's."})
 

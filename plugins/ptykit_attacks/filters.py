@@ -3,8 +3,9 @@
 from dataclasses import dataclass, field
 from typing import ClassVar
 
+from ptykit.attacking.options import check_range
 from ptykit.attacking.protocol import AttackJob, Family, Profile, Service
-from ptykit_attacks.serving import check_range, in_front
+from ptykit_attacks.serving import in_front
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from ptykit.attacking.protocol import AttackJob, Service
-from ptykit.errors import InputError
 
 if TYPE_CHECKING:
     from numpy.random import Generator
@@ -27,9 +26,3 @@ def in_front(job: AttackJob, change: Callable[[Array, Generator], Array]) -> Ser
         return job.scores(changed)
 
     return Service(scores)
-
-
-def check_range(attack: object, option: str, lowest: float, highest: float) -> None:
-    if not lowest <= (value := getattr(attack, option)) <= highest:
-        name = attack.name  # type: ignore[attr-defined]
-        raise InputError(f"{name}.{option} must be from {lowest:g} to {highest:g}, not {value}")

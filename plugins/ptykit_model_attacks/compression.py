@@ -11,10 +11,10 @@ from onnx import numpy_helper
 
 from ptykit.attacking.protocol import AttackJob, NewModel, NotApplicable
 from ptykit.runtime import CPU, import_onnxruntime
-from ptykit.training.editing import nodes_in, store
+from ptykit.training.editing import store
 from ptykit.training.layers import layers_in, weights_in
 from ptykit_model_attacks.precision import halve
-from ptykit_model_attacks.stolen import open_stolen, save
+from ptykit_model_attacks.stolen import is_quantised, open_stolen, save
 
 CALIBRATION_IMAGES = 32
 
@@ -103,7 +103,7 @@ def _round_weights_in_branches(graph: onnx.GraphProto) -> None:
 
 
 def _refuse_quantised(model: onnx.ModelProto) -> None:
-    if any("Quantize" in node.op_type for node in nodes_in(model.graph)):
+    if is_quantised(model):
         raise NotApplicable("the model is quantised already")
 
 

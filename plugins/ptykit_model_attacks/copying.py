@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar, Literal
 
+from ptykit.attacking.options import Checked, option
 from ptykit.attacking.protocol import AttackJob, Family, Forgery, NewModel, Profile
-from ptykit_model_attacks.options import Checked, option
 
 
 @dataclass(frozen=True)
@@ -17,6 +17,8 @@ class Extract(Checked):
         Family.EXTRACTION,
         "full",
         variants=({"labels": "hard"}, {"student": "other"}, {"queries": "foreign"}),
+        random=True,
+        slow=True,
     )
 
     labels: Literal["soft", "hard"] = option("soft", "Whether the thief sees all scores, or only the class.")
@@ -40,7 +42,7 @@ class ForgeAdversarial(Checked):
     """Claim adversarial examples, each with a random wrong label, as a trigger set."""
 
     name: ClassVar[str] = "forge-adversarial"
-    profile: ClassVar[Profile] = Profile(Family.FORGERY)
+    profile: ClassVar[Profile] = Profile(Family.FORGERY, random=True)
 
     radius: float = option(8.0, "How far a pixel may move, in grey levels of 255.", (1, 255))
     steps: int = option(10, "Gradient steps for each image.", (1, 1e4))

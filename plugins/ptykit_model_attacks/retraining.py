@@ -5,15 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
+from ptykit.attacking.options import Checked, option
 from ptykit.attacking.protocol import AttackJob, Family, NewModel, Profile
-from ptykit_model_attacks.options import Checked, option
 
 if TYPE_CHECKING:
     from ptykit_model_attacks.thief import Thief
 
 LONGER = ({"effort": 10},)
-QUICK = Profile(Family.MODEL, variants=LONGER)
-SLOW = Profile(Family.MODEL, "full", random=True)
+BRIEF = Profile(Family.MODEL, variants=LONGER, random=True, slow=True)
+LENGTHY = Profile(Family.MODEL, "full", random=True, slow=True)
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Ftll(Budgeted):
     """Fine-tune the last layer."""
 
     name: ClassVar[str] = "ftll"
-    profile: ClassVar[Profile] = QUICK
+    profile: ClassVar[Profile] = BRIEF
 
     def run(self, job: AttackJob) -> NewModel:
         from ptykit_model_attacks.heads import tune_head
@@ -54,7 +54,9 @@ class Ftal(Tuning):
     """Fine-tune all layers."""
 
     name: ClassVar[str] = "ftal"
-    profile: ClassVar[Profile] = Profile(Family.MODEL, variants=(*LONGER, {"effort": 10, "rate": 0.01}), random=True)
+    profile: ClassVar[Profile] = Profile(
+        Family.MODEL, variants=(*LONGER, {"effort": 10, "rate": 0.01}), random=True, slow=True
+    )
 
     def run(self, job: AttackJob) -> NewModel:
         (thief := self.thief(job)).fine_tune(self.rate)
@@ -66,7 +68,7 @@ class Rtll(Budgeted):
     """Start the last layer afresh, and train it alone."""
 
     name: ClassVar[str] = "rtll"
-    profile: ClassVar[Profile] = QUICK
+    profile: ClassVar[Profile] = BRIEF
 
     def run(self, job: AttackJob) -> NewModel:
         from ptykit_model_attacks.heads import retrain_head
@@ -80,7 +82,7 @@ class Rtal(Tuning):
     """Start the last layer afresh, then train all layers."""
 
     name: ClassVar[str] = "rtal"
-    profile: ClassVar[Profile] = QUICK
+    profile: ClassVar[Profile] = BRIEF
 
     def run(self, job: AttackJob) -> NewModel:
         from ptykit_model_attacks.heads import retrain_head
@@ -98,6 +100,8 @@ class Transfer(Tuning):
     profile: ClassVar[Profile] = Profile(
         Family.MODEL,
         "full",
+        random=True,
+        slow=True,
         approximation="The new labels are groups of similar old classes, on the same images.",
     )
 
@@ -114,7 +118,7 @@ class FinePrune(Tuning):
     """Remove the last features that ordinary images use least, then fine-tune. After Liu et al. (2018)."""
 
     name: ClassVar[str] = "fine-prune"
-    profile: ClassVar[Profile] = Profile(Family.MODEL, variants=({"share": 0.5, "effort": 10},))
+    profile: ClassVar[Profile] = Profile(Family.MODEL, variants=({"share": 0.5, "effort": 10},), random=True, slow=True)
 
     share: float = option(0.2, "The share of the features to remove.", (0, 0.99))
 
@@ -131,7 +135,7 @@ class LabelSmoothing(Tuning):
     """Fine-tune all layers towards smoothed labels."""
 
     name: ClassVar[str] = "label-smoothing"
-    profile: ClassVar[Profile] = SLOW
+    profile: ClassVar[Profile] = LENGTHY
 
     smoothing: float = option(0.3, "The share of each label that is spread over all classes.", (0, 0.99))
 
@@ -147,7 +151,7 @@ class AdversarialTraining(Tuning):
     """Fine-tune all layers on ordinary images and adversarial ones, half and half. After Madry et al. (2018)."""
 
     name: ClassVar[str] = "adversarial-training"
-    profile: ClassVar[Profile] = SLOW
+    profile: ClassVar[Profile] = LENGTHY
 
     radius: float = option(1.0, "How far a pixel may move, in grey levels of 255.", (0, 255))
 
@@ -167,6 +171,7 @@ class NeuralCleanse(Tuning):
         Family.MODEL,
         "full",
         random=True,
+        slow=True,
         approximation="It searches a sample of the classes if there are many, and unlearns even if none stands out.",
     )
 

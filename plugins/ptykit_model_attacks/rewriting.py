@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
+from ptykit.attacking.options import Checked, option
 from ptykit.attacking.protocol import AttackJob, Family, NewModel, Profile
-from ptykit_model_attacks.options import Checked, option
 
 IN_THE_WEIGHTS = "No side branch survives someone who edits the graph. Add a mark in the weights, or ship only an API."
 
@@ -32,7 +32,9 @@ class WeightNoise(Checked):
     """Add Gaussian noise to the weights of all convolutions and matrix products."""
 
     name: ClassVar[str] = "weight-noise"
-    profile: ClassVar[Profile] = Profile(Family.MODEL, strength="deviation", curve=(0.05, 0.1, 0.2, 0.4), random=True)
+    profile: ClassVar[Profile] = Profile(
+        Family.MODEL, strength="deviation", curve=(0.05, 0.1, 0.2, 0.4), random=True, slow=True
+    )
 
     deviation: float = option(0.1, "As a share of the size of each unit's weights.", (0, 100))
 
@@ -121,7 +123,12 @@ class DamageBranch(Checked):
 
     name: ClassVar[str] = "damage-branch"
     profile: ClassVar[Profile] = Profile(
-        Family.ADAPTIVE, strength="share", curve=(0.1, 0.3, 0.5, 0.9), singles_out_gate=True, remedy=IN_THE_WEIGHTS
+        Family.ADAPTIVE,
+        strength="share",
+        curve=(0.1, 0.3, 0.5, 0.9),
+        random=True,
+        singles_out_gate=True,
+        remedy=IN_THE_WEIGHTS,
     )
 
     share: float = option(0.9, "The share of the branch's weights to remove.", (0, 1))

@@ -7,7 +7,7 @@ import onnx
 from ptykit.attacking.protocol import AttackJob, NotApplicable
 from ptykit.marking.onnx_host import SINGLE_FILE_BYTES, read_host
 from ptykit.onnx_files import stored_bytes
-from ptykit.training.editing import fold_constants
+from ptykit.training.editing import fold_constants, nodes_in
 
 
 def open_stolen(job: AttackJob) -> onnx.ModelProto:
@@ -15,6 +15,10 @@ def open_stolen(job: AttackJob) -> onnx.ModelProto:
     if stored_bytes(job.file()) > SINGLE_FILE_BYTES:
         raise NotApplicable("it edits the model in memory, which works up to 2 GB")
     return fold_constants(read_host(job.file()))
+
+
+def is_quantised(model: onnx.ModelProto) -> bool:
+    return any("Quantize" in node.op_type for node in nodes_in(model.graph))
 
 
 def save(model: onnx.ModelProto, job: AttackJob, name: str = "attacked") -> Path:

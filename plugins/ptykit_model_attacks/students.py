@@ -10,10 +10,9 @@ from onnx import helper, numpy_helper
 from ptykit.attacking.protocol import AttackJob, NotApplicable
 from ptykit.convention import Convention
 from ptykit.interface import Interface, Output
-from ptykit.training.editing import nodes_in
 from ptykit.training.layers import reinitialise
 from ptykit_model_attacks.branches import remove_branches
-from ptykit_model_attacks.stolen import open_stolen
+from ptykit_model_attacks.stolen import is_quantised, open_stolen
 
 WIDTHS = 32, 64, 128
 LARGEST_SIDE = 56
@@ -23,7 +22,7 @@ LARGEST_SIDE = 56
 def same_architecture(job: AttackJob) -> tuple[onnx.ModelProto, Interface]:
     """Without side branches, whose tables would carry a mark over whatever the training."""
     model = open_stolen(job)
-    if any("Quantize" in node.op_type for node in nodes_in(model.graph)):
+    if is_quantised(model):
         raise NotApplicable("a quantised graph cannot be trained from scratch; set extract.student=other")
     remove_branches(model, job)
     reinitialise(model.graph, np.random.default_rng(job.seed))

@@ -41,12 +41,16 @@ class Profile:
     variants: tuple[Mapping[str, Any], ...] = ()
     """Other settings that the full suite runs too."""
     random: bool = False
-    """Whether the seed matters."""
+    """Whether the seed matters. The full suite then runs it with each seed; the default one, only an input attack."""
+    slow: bool = False
+    """Whether it is too slow to repeat in the default suite, which then leaves out its curve and further seeds."""
     singles_out_gate: bool = False
     suppresses: bool = False
     """Whether it garbles the answers to queries that it takes for triggers. The formal q is measured on these."""
     approximation: str | None = None
     """How it departs from the published attack."""
+    caveat: str | None = None
+    """Why surviving it may prove little. If the mark does, the headline and the terminal say this."""
     remedy: str | None = None
     """What an owner should do if it wins, where its family's advice does not fit."""
 

@@ -41,10 +41,10 @@ class Run:
 
 
 def plan_trials(attacks: Sequence[Attack], suite: Suite, seeds: int, image_seconds: float) -> list[Trial]:
-    """Attacks that train come first, so that the workers finish together."""
+    """Slow attacks come first, so that the workers finish together."""
     brief = suite == "default" and image_seconds > COSTLY_IMAGE_SECONDS
     trials = [trial for attack in attacks for trial in _trials(attack, suite, seeds, brief)]
-    return sorted(trials, key=lambda trial: (trial.attack.profile.suite != "full", _is_quick(trial.attack)))
+    return sorted(trials, key=lambda trial: (trial.attack.profile.suite != "full", not trial.attack.profile.slow))
 
 
 def run_trial(arena: Arena, trial: Trial) -> Run:
@@ -58,18 +58,14 @@ def run_trial(arena: Arena, trial: Trial) -> Run:
         return Run(trial.seed, failed=f"{type(error).__name__}: {first_line(error)}")
 
 
-def _is_quick(attack: Attack) -> bool:
-    """Training always draws random numbers, so other attacks can be repeated at little cost."""
-    return attack.profile.family is Family.INPUT or not attack.profile.random
-
-
 def _trials(attack: Attack, suite: Suite, seeds: int, brief: bool) -> Iterator[Trial]:
     profile = attack.profile
     depth: Depth = "triggers" if brief else "all"
     yield Trial(attack, 0, "main", "cost" if brief and not profile.suppresses else "all")
-    if suite == "default" and not _is_quick(attack):
+    if suite == "default" and profile.slow:
         return
-    for seed in range(1, seeds if profile.random else 1):
+    repeats = profile.random and (suite == "full" or profile.family is Family.INPUT)
+    for seed in range(1, seeds if repeats else 1):
         yield Trial(attack, seed, "main", depth)
     seen = [attack]
     others: list[tuple[Any, Any]] = [("curve", {profile.strength: value}) for value in profile.curve]

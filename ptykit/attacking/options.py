@@ -1,4 +1,4 @@
-"""Declare and check options."""
+"""Declare and check an attack's options."""
 
 from dataclasses import field
 from typing import Any
@@ -15,6 +15,10 @@ class Checked:
 
     def __post_init__(self: Any) -> None:
         for name, declared in self.__dataclass_fields__.items():
-            limits, value = declared.metadata.get("between"), getattr(self, name)
-            if limits and value is not None and not limits[0] <= value <= limits[1]:
-                raise InputError(f"{self.name}.{name} must be from {limits[0]:g} to {limits[1]:g}, not {value}")
+            if (limits := declared.metadata.get("between")) and getattr(self, name) is not None:
+                check_range(self, name, *limits)
+
+
+def check_range(attack: Any, name: str, lowest: float, highest: float) -> None:
+    if not lowest <= (value := getattr(attack, name)) <= highest:
+        raise InputError(f"{attack.name}.{name} must be from {lowest:g} to {highest:g}, not {value}")
