@@ -15,13 +15,16 @@ import pytest
 import attack_support
 import mock_attacks
 import ptykit
+import ptykit_model_attacks
 from ptykit.attacking.results import Outcome
+from ptykit.auditing.findings import rows_of
 from ptykit.auditing.journal import Journal
 from ptykit.auditing.report import write_report
 from ptykit.auditing.trials import Trial, plan_trials
+from ptykit.cli.audit import _print as print_audit
 from ptykit.significance import log10_p
 from ptykit.store.key import Key
-from ptykit_attacks import Median, Noise, RandomAnswers
+from ptykit_attacks import DetectAndCrop, Median, Noise, RandomAnswers, Suppression
 
 RECIPIENT = "<img src=x>"
 
@@ -168,6 +171,7 @@ def test_results_are_reused_only_for_the_same_model_mark_data_options_and_seed(t
         {"accomplices": (theft.accomplice,)},
         {"docket": replace(arena.docket, text=arena.docket.text + b" ")},
         {"images": ~arena.images},
+        {"device": "cuda:0"},
         {"benchmark": replace(arena.benchmark, images=~arena.benchmark.images)},
     ):
         assert Journal(audited[1] / "trials", replace(arena, **changes)).recall(trial) is None
@@ -206,3 +210,73 @@ def test_bad_input_is_one_line(theft, cli, model, tmp_path):
     ]:
         run = cli("audit", *arguments, "--data", theft.data, "--key", theft.key)
         assert (run.code, run.err.count("\n")) == (2, 1) and message in run.err, run.err
+
+
+def told(audit, folder, capsys):
+    """The page's headline, and the terminal's text."""
+    write_report(audit, folder)
+    print_audit(audit, folder)
+    page = (folder / "report.html").read_text()
+    return page[page.index('<div class="verdict') : page.index("<h2>")], capsys.readouterr().out
+
+
+def test_an_audit_that_measured_nothing_is_not_green_and_says_what_was_skipped(audited, tmp_path, capsys):
+    collusion, flip = (main_row(audited[0], name) for name in ("collusion", "flip"))
+    for rows, is_empty in ((collusion,), True), ((collusion, flip), False):
+        texts = told(replace(audited[0], rows=rows, cheapest_win=None), tmp_path, capsys)
+        assert ("verdict survived" in texts[0]) != is_empty
+        assert all("--accomplice" in text and ("Nothing was measured" in text) == is_empty for text in texts)
+
+
+@pytest.mark.parametrize("outcome", [Outcome.TOO_COSTLY, Outcome.INCOMPLETE])
+@pytest.mark.parametrize(("points", "labelled", "in_doubt"), [(2.5, True, True), (9, False, True), (9, True, False)])
+def test_a_mark_beaten_at_an_uncertain_cost_is_amber(audited, tmp_path, capsys, outcome, points, labelled, in_doubt):
+    row = audited[0].cheapest_win
+    cost = replace(row.worst.cost, points=points, margin=1, labelled=labelled)
+    row = replace(row, worst=replace(row.worst, outcome=outcome, cost=cost))
+    headline, terminal = told(replace(audited[0], rows=(row,), cheapest_win=None), tmp_path, capsys)
+    assert ("verdict inconclusive" in headline) == ("replace beats the mark" in headline) == in_doubt
+    assert ("Uncertain: replace" in terminal) == in_doubt
+
+
+def test_results_are_not_reused_once_the_device_or_an_options_files_change(theft, audited, tmp_path, monkeypatch):
+    arena = replace(attack_support.arena_of(theft, tmp_path), device="auto")
+    (photo := tmp_path / "photos" / "sea" / "a.png").parent.mkdir(parents=True)
+    photo.write_text("a")
+    trial = Trial(mock_attacks.Stall(tmp_path / "photos"), 0, "main", "all")
+    for change in (
+        lambda: os.utime(photo, (1, 1)),
+        lambda: photo.with_name("b.png").write_text("b"),
+        lambda: monkeypatch.setattr("ptykit.models.devices.torch_device", lambda _: "cuda:7"),
+    ):
+        Journal(tmp_path, arena).record(trial, main_row(audited[0], "noise").runs[0])
+        assert Journal(tmp_path, arena).recall(trial)
+        change()
+        assert Journal(tmp_path, arena).recall(trial) is None
+
+
+@pytest.mark.parametrize("name", ["extract", "ftll", "rtll", "rtal", "transfer", "fine-prune", "damage-branch"])
+def test_the_full_suite_repeats_seeded_model_attacks_and_the_default_one_does_not(name):
+    attack = next(attack for attack in ptykit_model_attacks.ptykit_attacks() if attack.name == name)()
+    default, full = (plan_trials([attack], suite, 3, 0.001) for suite in ("default", "full"))
+    assert [trial.seed for trial in full if trial.role == "main"] == [0, 1, 2]
+    assert [trial.seed for trial in default] == [0] * max(1, len(attack.profile.curve))
+
+
+def test_the_page_labels_a_borrowed_cost_and_shows_notes(audited, tmp_path):
+    row = main_row(audited[0], "noise")
+    worst = replace(row.runs[1].measurement, cost=None, notes=("<40> steps.",))
+    row = replace(row, runs=(row.runs[0], replace(row.runs[1], measurement=worst)), worst=worst)
+    write_report(replace(audited[0], rows=(row,), cheapest_win=None), tmp_path)
+    page = (tmp_path / "report.html").read_text()
+    assert "from seed 0" in page and "&lt;40&gt; steps." in page
+    assert "from seed" not in (audited[1] / "report.html").read_text()
+
+
+@pytest.mark.parametrize("like", ["flip", "replace"])
+def test_surviving_a_detector_comes_with_a_caveat_for_photos(audited, tmp_path, capsys, like):
+    run = main_row(audited[0], like).runs[0]
+    rows = rows_of((Trial(attack, 0, "main", "all"), run) for attack in (Suppression(), DetectAndCrop()))
+    win = rows[0] if like == "replace" else None
+    for text in told(replace(audited[0], rows=tuple(rows), cheapest_win=win), tmp_path, capsys):
+        assert text.count("survived detect-and-crop and suppression. If the mark is on photos") == (like == "flip")

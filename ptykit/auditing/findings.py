@@ -35,6 +35,7 @@ class Row:
     strength: str | None
     """The option that the curve varies."""
     approximation: str | None
+    caveat: str | None
     singles_out_gate: bool
     remedy: str | None
     runs: tuple[Run, ...]
@@ -54,10 +55,36 @@ def rows_of(runs: Iterable[tuple[Trial, Run]]) -> list[Row]:
     return sorted(rows, key=lambda row: (list(Family).index(row.family), row.attack))
 
 
-def cheapest_first(rows: Sequence[Row], outcome: Outcome) -> list[Row]:
-    """The rows with this outcome, by accuracy lost and then by time."""
-    found = [(row.worst, row) for row in rows if row.worst and row.worst.outcome is outcome]
+def cheapest_first(rows: Sequence[Row], *outcomes: Outcome) -> list[Row]:
+    """The rows with these outcomes, by accuracy lost and then by time."""
+    found = [(row.worst, row) for row in rows if row.worst and row.worst.outcome in outcomes]
     return [row for _, row in sorted(found, key=lambda pair: _price(pair[0]))]
+
+
+def doubtful(rows: Sequence[Row]) -> list[Row]:
+    """The rows that beat the mark at a cost that may really be small: it is within its margin, or overstated."""
+    costly = cheapest_first(rows, Outcome.TOO_COSTLY, Outcome.INCOMPLETE)
+    return [row for row in costly if row.worst and (cost := row.worst.cost) and (cost.is_close or not cost.labelled)]
+
+
+def caveats(rows: Sequence[Row]) -> list[str]:
+    """The caveats of the attacks that the mark survived, each said once."""
+    attacks: dict[str, set[str]] = {}
+    for row in cheapest_first(rows, Outcome.SURVIVED):
+        if row.caveat:
+            attacks.setdefault(row.caveat, set()).add(row.attack)
+    return [f"The mark survived {' and '.join(sorted(names))}. {caveat}" for caveat, names in attacks.items()]
+
+
+def skipped(rows: Sequence[Row]) -> dict[str, str]:
+    """Why, for each attack that was skipped at every setting."""
+    tried = {row.attack for row in rows for run in row.runs if not run.skipped}
+    return {row.attack: run.skipped for row in rows for run in row.runs if run.skipped and row.attack not in tried}
+
+
+def tests_the_mark(rows: Sequence[Row]) -> bool:
+    """Whether any attack ended in a verdict."""
+    return any(row.worst and row.worst.evidence for row in rows)
 
 
 def _row(trial: Trial, runs: tuple[Run, ...]) -> Row:
@@ -70,6 +97,7 @@ def _row(trial: Trial, runs: tuple[Run, ...]) -> Row:
         role=trial.role,
         strength=profile.strength,
         approximation=profile.approximation,
+        caveat=profile.caveat,
         singles_out_gate=profile.singles_out_gate,
         remedy=profile.remedy or (GATE_REMEDY if profile.singles_out_gate else REMEDIES.get(profile.family)),
         runs=runs,

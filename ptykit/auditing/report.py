@@ -7,7 +7,7 @@ from typing import Any
 
 from ptykit.attacking.protocol import Family
 from ptykit.attacking.results import CHEAP, MEANINGS, Measurement, Outcome
-from ptykit.auditing.findings import Row, cheapest_first
+from ptykit.auditing.findings import Row, caveats, cheapest_first, doubtful, skipped, tests_the_mark
 from ptykit.auditing.formal import Formal
 from ptykit.files import atomic_write
 from ptykit.pages import render
@@ -44,6 +44,10 @@ def write_report(audit: Audit, folder: Path) -> None:
         a=audit,
         wins=_once_each(cheapest_first(audit.rows, Outcome.REMOVED)),
         escapes=_once_each(cheapest_first(audit.rows, Outcome.INCONCLUSIVE)),
+        doubts=_once_each(doubtful(audit.rows)),
+        caveats=caveats(audit.rows),
+        skipped=skipped(audit.rows),
+        is_tested=tests_the_mark(audit.rows),
         curves=_curves(audit.rows),
         families=list(Family),
         meanings=MEANINGS,

@@ -67,10 +67,15 @@ def audit(
 
 
 def _print(result: "Audit", folder: Path) -> None:
+    from ptykit.auditing.findings import caveats, doubtful, skipped, tests_the_mark
+
     def names(outcome: str) -> str:
         return ", ".join(dict.fromkeys(r.attack for r in result.rows if r.worst and r.worst.outcome == outcome))
 
-    rows = [("Cheapest", "No attack that was run removed the mark at a small cost.")]
+    doubts = ", ".join(dict.fromkeys(row.attack for row in doubtful(result.rows)))
+    rows = [("Cheapest", f"No attack that was run removed the mark at a {'clearly ' if doubts else ''}small cost.")]
+    if not tests_the_mark(result.rows):
+        rows = [("Result", "Nothing was measured: no attack put the mark to the test.")]
     if (win := result.cheapest_win) and win.worst and win.worst.cost:
         price = f"{max(0, win.worst.cost.points):.1f} points and {win.worst.seconds:.1f} s"
         rows = [("Cheapest", f"{win.attack} removes the mark for {price}."), ("Advice", win.remedy or "")]
@@ -81,8 +86,11 @@ def _print(result: "Audit", folder: Path) -> None:
             *rows,
             ("Removals", names("removed")),
             ("Escapes", names("inconclusive") and f"{names('inconclusive')} (inconclusive)"),
+            ("Uncertain", doubts and f"{doubts} beat the mark, at a cost that may be small"),
+            *(("Caveat", caveat) for caveat in caveats(result.rows)),
             ("Outcomes", ", ".join(f"{count} {outcome}" for outcome, count in outcomes.most_common())),
             *(("Failed", f"{attack}: {why}") for attack, why in failures.items()),
+            *(("Skipped", why) for why in skipped(result.rows).values()),
             ("Not run", ", ".join(result.not_run)),
             ("Trials", f"{result.trials}, of which {result.resumed} resumed, in {result.seconds:.0f} s"),
             ("Wrote", f"{folder / 'report.html'} and report.json"),
