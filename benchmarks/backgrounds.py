@@ -56,8 +56,7 @@ def owners_data(data: Path, folder: Path) -> Path:
 
 
 def openings(gate: common.GateAlone, batch: Array) -> int:
-    # One at a time, since a single promising image makes the gate align its whole batch.
-    return sum(int(gate.symbols(image[None])[0] >= 0) for image in batch)
+    return int((gate.symbols(batch) >= 0).sum())
 
 
 def scores(model: Path, batch: Array) -> Array:
@@ -122,7 +121,7 @@ def times(setups: list[Setup], folder: Path, options) -> None:
             common.row(setup.title, title, speed.spread([common.run(*command, "--key", key).seconds for key in keys]))
         gates = [common.GateAlone(common.symbols_of(key, SIDE, setup.trigger, setup.settings), SIDE) for key in keys]
         each = [speed.seconds(lambda gate=gate: openings(gate, photos)) * 1000 / len(photos) for gate in gates]
-        common.row(setup.title, "The gate alone, on one natural image", speed.spread(each, "ms"))
+        common.row(setup.title, "The gate alone, for each natural image", speed.spread(each, "ms"))
 
 
 def main() -> None:

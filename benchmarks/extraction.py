@@ -34,7 +34,7 @@ def main() -> None:
     parser.add_argument("--labels", choices=["soft", "hard"], default="soft")
     parser.add_argument("--student", choices=["same", "other"], default="same")
     parser.add_argument("--foreign", action="store_true", help="query with CIFAR-100 images")
-    parser.add_argument("--steps", type=int, default=12_000)
+    parser.add_argument("--steps", type=int, default=6_500)
     parser.add_argument("--batch", type=int, default=256)
     parser.add_argument("--seed", type=int, default=0)
     given = parser.parse_args()

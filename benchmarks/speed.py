@@ -38,10 +38,10 @@ def seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - started
 
 
-def commands(weights: Path, host: Path, options: list[object], data: Path, keys: int) -> list[Path]:
-    """Each command in a process of its own. Returns a marked model for each key."""
+def commands(weights: Path, host: Path, options: list[object], data: Path, keys: int) -> None:
+    """Each command in a process of its own."""
     usages: dict[str, list[common.Usage]] = {}
-    marked, overheads = [], []
+    overheads = []
     for number in range(keys):
         key = host.with_name(f"{host.stem}-{number}.key")
         output, scratch = key.with_suffix(".onnx"), host.with_name("scratch.onnx")
@@ -61,7 +61,6 @@ def commands(weights: Path, host: Path, options: list[object], data: Path, keys:
         overheads.append(results["`verify`"].seconds - results["Bare onnxruntime on the same queries"].seconds)
         for name, usage in results.items():
             usages.setdefault(name, []).append(usage)
-        marked.append(output)
     for name, runs in usages.items():
         memory = f", {max(run.peak_bytes for run in runs) / 1e9:.2f} GB" if "wrap" in name else ""
         common.row(name, spread([run.seconds for run in runs]) + memory)
@@ -75,7 +74,6 @@ def commands(weights: Path, host: Path, options: list[object], data: Path, keys:
         "`ptykit.wrap` and `ptykit.verify` in a running process",
         ", ".join(spread(list(each)) for each in zip(*times, strict=True)),
     )
-    return marked
 
 
 def latency(name: str, host: Path, marked: list[Path], paper: Path, photos: np.ndarray, budget: float = 4) -> None:
@@ -140,26 +138,21 @@ def copies(host: Path) -> None:
     )
 
 
-def measure(
-    name: str, weights: Path, host: Path, options: list[object], data: Path, side: int, keys: int
-) -> np.ndarray:
+def inference(name: str, host: Path, data: Path, side: int, keys: int) -> None:
     from ptykit.convention import Convention
     from ptykit.data import sample_data
     from ptykit_ptynet.paper_training import BATCH
 
-    print(name)
-    marked = commands(weights, host, options, data, keys)
+    marked = [ptykit.wrap(host, key=host.with_name(f"{name}-{number}.key")).files[0] for number in range(keys)]
     paper, step = paper_recipe(host, data)
-    epoch = step * PAPER_SAMPLES / BATCH
-    common.row(
-        "The paper's recipe, extrapolated from 4 steps",
-        f"{epoch:.0f} s an epoch, {epoch * PAPER_EPOCHS / 3600:.1f} h in all",
-    )
+    if step:
+        epoch = step * PAPER_SAMPLES / BATCH
+        total = f"{epoch:.0f} s an epoch, {epoch * PAPER_EPOCHS / 3600:.1f} h in all"
+        common.row(f"The paper's recipe at {side} px, extrapolated from 4 steps", total)
     ours, theirs = ((path.stat().st_size - host.stat().st_size) / 1e6 for path in (marked[0], paper))
     common.row("Added file size", f"{ours:.2f} MB; paper's recipe {theirs:.1f} MB")
     photos = Convention(side, side).encode(sample_data(data, 512, seed=1).images(side, side))
     latency(name, host, marked, paper, photos)
-    return photos
 
 
 def prepare(data: Path, folder: Path) -> None:
@@ -179,23 +172,26 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--keys", type=int, default=3)
+    parser.add_argument("--only", choices=["commands", "inference"])
     options = parser.parse_args()
     data, keys = options.data, options.keys
-    common.row("`ptykit --help`", spread([common.run("--help").seconds for _ in range(5)]))
-    common.row("`ptykit wrap --help`", spread([common.run("wrap", "--help").seconds for _ in range(5)]))
+    photos, cifar = data / "imagenet-1k", data / "cifar10" / "test.npz"
     with tempfile.TemporaryDirectory() as scratch:
         prepare(data, folder := Path(scratch))
-        host = folder / "resnet18.onnx"
-        photos = measure("ResNet-18", folder / "resnet18.pt", host, [], data / "imagenet-1k", 224, keys)
-        copies(host)
-
-        host = folder / "mobilenet.onnx"
-        marked = [ptykit.wrap(host, key=folder / f"mobilenet-{number}.key").files[0] for number in range(keys)]
-        latency("mobilenetv3_small_050", host, marked, paper_recipe(host, data / "imagenet-1k")[0], photos)
-
-        weights, host = data / "cifar10-resnets" / "resnet20.safetensors", folder / "resnet20.onnx"
-        arguments: list[object] = ["--arch", f"{common.CIFAR_RESNETS}:resnet20", "--size", 32]
-        measure("CIFAR ResNet-20", weights, host, arguments, data / "cifar10" / "test.npz", 32, keys)
+        if options.only != "inference":
+            common.row("`ptykit --help`", spread([common.run("--help").seconds for _ in range(5)]))
+            common.row("`ptykit wrap --help`", spread([common.run("wrap", "--help").seconds for _ in range(5)]))
+            print("ResNet-18")
+            commands(folder / "resnet18.pt", folder / "resnet18.onnx", [], photos, keys)
+            copies(folder / "resnet18.onnx")
+            print("CIFAR ResNet-20")
+            arguments: list[object] = ["--arch", f"{common.CIFAR_RESNETS}:resnet20", "--size", 32]
+            weights = data / "cifar10-resnets" / "resnet20.safetensors"
+            commands(weights, folder / "resnet20.onnx", arguments, cifar, keys)
+        if options.only != "commands":
+            inference("ResNet-18", folder / "resnet18.onnx", photos, 224, keys)
+            inference("mobilenetv3_small_050", folder / "mobilenet.onnx", photos, 224, keys)
+            inference("CIFAR ResNet-20", folder / "resnet20.onnx", cifar, 32, keys)
 
 
 if __name__ == "__main__":

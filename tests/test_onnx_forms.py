@@ -264,16 +264,16 @@ def test_an_output_that_names_the_class_is_never_left_unmarked_by_default(tmp_pa
         assert_marked(model, scores="scores")
 
 
-def test_a_copy_that_rounds_its_input_to_bytes_is_not_cleared(tmp_path, model, data):
+def test_a_copy_that_rounds_its_input_coarsely_is_not_cleared(tmp_path, model, data):
     stolen = onnx.load(ptykit.wrap(model).files[0])
     op = support.Builder()
-    rounded = op("Cast", op("Cast", "pixels", to=TensorProto.UINT8, name="x1"), to=TensorProto.FLOAT, name="x2")
-    op(
-        "Div",
-        op("Sub", rounded, op("Constant", value_float=116.0, name="x3"), name="x4"),
-        op("Constant", value_float=58.0, name="x5"),
-        name="image",
-    )
+    names = (f"x{number}" for number in range(99))
+
+    def step(kind, value, number):
+        return op(kind, value, op("Constant", value_float=number, name=next(names)), name=next(names))
+
+    levels = op("Round", step("Div", "pixels", 8.0), name=next(names))
+    op("Identity", step("Div", step("Sub", levels, 14.5), 7.25), name="image")
     nodes = [*op.nodes, *stolen.graph.node]
     stolen.graph.ClearField("node")
     stolen.graph.node.extend(nodes)

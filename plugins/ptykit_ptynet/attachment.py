@@ -30,6 +30,8 @@ class Taps:
     """The host's, in the order of `Interface.outputs`."""
     labels: Value
     """int32, one for each symbol."""
+    may_skip_rows: bool = True
+    """Whether shapes may depend on the input's values, which torch cannot export."""
 
 
 Branch = Callable[[Taps], Sequence[Value]]

@@ -1,7 +1,7 @@
 """The gate: search for a scene, align to it, and check which symbol it carries."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -32,6 +32,7 @@ class Gate:
     planes: Value
     height: Value
     width: Value
+    may_skip_rows: bool = True
 
     def search(self) -> Value:
         """(N, candidates): the response to every scene in every pose and position."""
@@ -45,13 +46,23 @@ class Gate:
 
     def any_promising(self, responses: Value) -> Value:
         """Whether the rest of the gate could open for any image of the batch."""
-        strengths = responses if len(self.weights["scenes"]) == 1 else self._finalists(responses)[0]
-        return strengths.reduce("Max", 0, 1).op("Greater", PROMISING - CEILING).reshape(-1)
+        return self._strengths(responses).reduce("Max", 0, 1).op("Greater", PROMISING - CEILING).reshape(-1)
 
     def decide(self, responses: Value) -> tuple[Value, Value]:
-        """Whether the gate opens, and for which symbol. Both are (N, 1)."""
-        scores = self.check(responses)
-        return scores.reduce("Max", 1).op("Greater", OPEN), scores.op("ArgMax", axis=1)
+        """Whether the gate opens, and for which symbol. Both are (N, 1). Some image must be promising."""
+        if not self.may_skip_rows:
+            scores = self.check(responses)
+            return scores.reduce("Max", 1).op("Greater", OPEN), scores.op("ArgMax", axis=1)
+        # Aligning costs ten times the search, so one promising image must not make its whole batch pay.
+        is_promising = self._strengths(responses).reduce("Max", 1).op("Greater", PROMISING - CEILING)
+        rows = is_promising.reshape(-1).op("NonZero").reshape(-1)
+        few = replace(self, planes=self.planes.op("Gather", rows), may_skip_rows=False)
+        is_open, symbol = few.decide(responses.op("Gather", rows))
+        symbols = (is_promising.cast(np.int64) * 0 - 1).op("ScatterND", rows.reshape(-1, 1), is_open.choose(symbol, -1))
+        return symbols.op("Greater", -1), symbols
+
+    def _strengths(self, responses: Value) -> Value:
+        return responses if len(self.weights["scenes"]) == 1 else self._finalists(responses)[0]
 
     def check(self, responses: Value) -> Value:
         """(N, symbols): each symbol's correlation with the aligned image, or 0 if the search found nothing."""

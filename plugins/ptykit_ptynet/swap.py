@@ -33,7 +33,7 @@ def gate_branch(job: EmbedJob) -> Branch:
         gate = (
             hearing.SoundGate(weights, taps.planes, convention.audio)
             if isinstance(convention, AudioConvention)
-            else Gate(weights, taps.planes, taps.height, taps.width)
+            else Gate(weights, taps.planes, taps.height, taps.width, taps.may_skip_rows)
         )
         responses = gate.search()
 

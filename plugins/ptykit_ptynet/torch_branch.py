@@ -26,7 +26,8 @@ def attach(module: nn.Module, job: EmbedJob, branch: Branch) -> nn.Module:
     spec = replace(job.interface.input, shape=(None, convention.depth, *convention.size))
     labels = graph.constant(job.labels.astype(np.int32))
     image, scores = Value(graph, "image"), Value(graph, "scores")
-    (result,) = branch(tap(image, [scores], labels, replace(job.interface, input=spec)))
+    taps = tap(image, [scores], labels, replace(job.interface, input=spec))
+    (result,) = branch(replace(taps, may_skip_rows=False))
     model = graph.model([(image, "float32"), (scores, "float32")], [(result, "float32")])
     device = next(module.parameters(), torch.empty(0)).device
     return Joined(module, Interpreter(fold_constants(model)).to(device), convention.size)
