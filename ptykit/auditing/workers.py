@@ -84,7 +84,7 @@ def dask_workers(arena: Arena, address: str) -> Iterator[Submit]:
     try:
         from distributed import Client
     except ImportError as error:
-        raise InputError("--scheduler needs Dask: pip install 'ptykit[dask]'") from error
+        raise InputError("--scheduler needs Dask: pip install '.[dask]'") from error
     try:
         client = Client(address, set_as_default=False)
     except (OSError, ValueError) as error:
