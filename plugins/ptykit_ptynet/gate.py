@@ -53,7 +53,7 @@ class Gate:
         if not self.may_skip_rows:
             scores = self.check(responses)
             return scores.reduce("Max", 1).op("Greater", OPEN), scores.op("ArgMax", axis=1)
-        # Aligning costs ten times the search, so one promising image must not make its whole batch pay.
+        # Aligning costs several times the search, so one promising image must not make its whole batch pay.
         is_promising = self._strengths(responses).reduce("Max", 1).op("Greater", PROMISING - CEILING)
         rows = is_promising.reshape(-1).op("NonZero").reshape(-1)
         few = replace(self, planes=self.planes.op("Gather", rows), may_skip_rows=False)

@@ -4,12 +4,14 @@ import ctypes
 import mmap
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import count
 from pathlib import Path
 
 import onnx
 from torch import Tensor
+
+from ptykit.onnx_graphs import graphs_in
 
 INLINE_BYTES = 1024
 """Shape inference needs to read small tensors, and does not open the sidecar."""
@@ -47,7 +49,7 @@ def _fold_transposes(graph: onnx.GraphProto, weights: dict[str, Tensor]) -> dict
         if node.op_type == "Transpose" and node.input[0] in weights and node.attribute:
             weights[node.output[0]] = weights[node.input[0]].permute(*node.attribute[0].ints)
             del graph.node[position]
-    used = {name for part in _graphs(graph) for node in part.node for name in node.input}
+    used = {name for part in graphs_in(graph) for node in part.node for name in node.input}
     return {name: tensor for name, tensor in weights.items() if name in used}
 
 
@@ -77,7 +79,7 @@ def _anonymise(model: onnx.ModelProto) -> None:
     names = defaultdict(lambda: f"v{next(numbers)}", {"": ""})
     names |= {model.graph.input[0].name: "input", model.graph.output[0].name: "output"}
     domains = {""}
-    for graph in _graphs(model.graph):
+    for graph in graphs_in(model.graph):
         graph.ClearField("value_info")
         for value in (*graph.input, *graph.output, *graph.initializer):
             _relabel(value, names[value.name])
@@ -104,11 +106,3 @@ def _relabel(part: onnx.GraphProto | onnx.NodeProto | onnx.TensorProto | onnx.Va
     part.name = name
     part.ClearField("doc_string")
     part.ClearField("metadata_props")
-
-
-def _graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
-    yield graph
-    for node in graph.node:
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                yield from _graphs(attribute.g)
