@@ -1,7 +1,8 @@
 """One seeded training loop."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -13,15 +14,33 @@ from ptykit.progress import track
 from ptykit.tensors import Array, Images
 
 WARM_UP = 0.1
+COOL_DOWN = 0.2
 LEAST_SCALE = 0.01
+
+
+class Batches(Iterator[Tensor]):
+    """Endless batches of indices, in one shuffled pass after another."""
+
+    def __init__(self, trainer: "Trainer", count: int, size: int) -> None:
+        self.trainer, self.count, self.size = trainer, count, size
+        self.waiting = torch.empty(0, dtype=torch.int64, device=trainer.device)
+
+    def __next__(self) -> Tensor:
+        while len(self.waiting) < self.size:
+            shuffled = torch.randperm(self.count, generator=self.trainer.generator, device=self.trainer.device)
+            self.waiting = torch.cat([self.waiting, shuffled])
+        batch, self.waiting = self.waiting[: self.size], self.waiting[self.size :]
+        return batch
 
 
 class Trainer:
     """Holds the device and the random state. It never touches torch's global generator."""
 
-    def __init__(self, seed: int, device: str) -> None:
+    def __init__(self, seed: int, device: str, checkpoints: Path | None = None) -> None:
         self.device = torch_device(device)
         self.generator = torch.Generator(self.device).manual_seed(seed)
+        self.checkpoints = checkpoints
+        self.streams: list[Batches] = []
 
     def tensor(self, array: Array) -> Tensor:
         return torch.tensor(array, device=self.device)
@@ -29,14 +48,13 @@ class Trainer:
     def uniform(self, *shape: int) -> Tensor:
         return torch.rand(shape, generator=self.generator, device=self.device)
 
-    def batches(self, count: int, size: int) -> Iterator[Tensor]:
-        """Endless batches of indices, in one shuffled pass after another."""
-        waiting = torch.empty(0, dtype=torch.int64, device=self.device)
-        while True:
-            while len(waiting) < size:
-                waiting = torch.cat([waiting, torch.randperm(count, generator=self.generator, device=self.device)])
-            yield waiting[:size]
-            waiting = waiting[size:]
+    def choose(self, count: int, size: int) -> Tensor:
+        """`size` indices below `count`, drawn with replacement."""
+        return torch.randint(count, (size,), generator=self.generator, device=self.device)
+
+    def batches(self, count: int, size: int) -> Batches:
+        self.streams.append(Batches(self, count, size))
+        return self.streams[-1]
 
     def shifted(self, pixels: Tensor, reach: float = 1 / 8, mirror: bool = False) -> Tensor:
         """Each image moved by whole pixels, by up to a share of its side. Mirroring can change an image's class."""
@@ -49,7 +67,7 @@ class Trainer:
 
     def fit(
         self,
-        parameters: Iterable[Tensor],
+        parameters: Iterable[Tensor] | Mapping[float, Iterable[Tensor]],
         loss: Callable[[], Tensor],
         *,
         steps: int,
@@ -57,30 +75,47 @@ class Trainer:
         description: str,
         relative: bool = False,
         decay: float = 0.0,
-    ) -> None:
-        """AdamW with a warm-up and a cosine decay. `loss` draws its own batch.
+        until: Callable[[], bool] | None = None,
+        every: int = 50,
+        state: Iterable[Tensor] = (),
+    ) -> int:
+        """AdamW with a warm-up and a cosine decay. `loss` draws its own batch. Returns the steps done.
+
+        `parameters` may map multiples of the rate to tensors. `state` is every other tensor that `loss` changes.
+        `until` is asked `every` so many steps. Once it holds, the rate falls to zero over a fifth as many steps again.
 
         A `relative` rate is a share of each tensor's own size. Folding a batch norm rescales every layer differently,
         and one absolute rate would then wreck some and leave others where they were.
         """
-        tensors = list(parameters)
+        by_multiple = parameters if isinstance(parameters, Mapping) else {1.0: parameters}
         groups = [
-            {"params": [tensor], "lr": rate * max(LEAST_SCALE, tensor.detach().square().mean().sqrt().item())}
-            for tensor in (tensors if relative else ())
-        ] or [
-            {"params": [tensor for tensor in tensors if tensor.ndim > 1]},
-            {"params": [tensor for tensor in tensors if tensor.ndim <= 1], "weight_decay": 0.0},
+            {
+                "params": [tensor],
+                "peak": rate * multiple * (_scale(tensor) if relative else 1),
+                "weight_decay": decay if relative or tensor.ndim > 1 else 0.0,
+            }
+            for multiple, tensors in by_multiple.items()
+            for tensor in tensors
         ]
-        optimiser = torch.optim.AdamW(groups, rate, weight_decay=decay, fused=True)
-        schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: _share_of_rate(step, steps))
-        with torch.enable_grad():
-            for _ in track(range(steps), description):
-                optimiser.zero_grad()
+        optimiser = torch.optim.AdamW(groups, rate, fused=True)
+        tensors = [group["params"][0] for group in optimiser.param_groups]
+        met, end = None, steps
+        for step in track(range(steps), description):
+            share = _share_of_rate(step, steps) * (1 if met is None else (end - step) / (end - met + 1))
+            for group in optimiser.param_groups:
+                group["lr"] = group["peak"] * share
+            optimiser.zero_grad()
+            with torch.enable_grad():
                 loss().backward(inputs=tensors)
-                optimiser.step()
-                schedule.step()
+            optimiser.step()
+            with torch.no_grad():
+                if until and met is None and (step + 1) % every == 0 and until():
+                    met, end = step + 1, min(steps, step + 1 + math.ceil(COOL_DOWN * (step + 1)))
+            if step + 1 == end:
+                break
         if not all(tensor.isfinite().all() for tensor in tensors):
             raise InputError(f"training diverged at a rate of {rate:g}; set a lower one")
+        return end
 
 
 def to_pixels(images: Tensor) -> Tensor:
@@ -94,3 +129,7 @@ def to_images(pixels: Tensor) -> Images:
 
 def _share_of_rate(step: int, steps: int) -> float:
     return min(1, (step + 1) / (WARM_UP * steps + 1)) * (1 + math.cos(math.pi * step / steps)) / 2
+
+
+def _scale(tensor: Tensor) -> float:
+    return max(LEAST_SCALE, tensor.detach().square().mean().sqrt().item())
