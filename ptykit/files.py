@@ -3,12 +3,18 @@
 import hashlib
 import os
 import secrets
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+import shutil
+import signal
+import tempfile
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 import platformdirs
+
+STAGING_GLOB = ".ptykit-" + "[0-9a-f]" * 16 + ".*"
 
 
 def home() -> Path:
@@ -18,6 +24,67 @@ def home() -> Path:
 
 def optional_path(value: str | Path | None) -> Path | None:
     return None if value is None else Path(value).expanduser()
+
+
+@contextmanager
+def staging(folder: Path | None = None) -> Iterator[Path]:
+    """A private scratch folder in `folder`, or in the temporary directory. It goes away on exit and on SIGTERM.
+
+    A lock beside it shows that it is in use. What a killed process left is removed by the next staging in that folder.
+    """
+    parent = Path(folder or tempfile.gettempdir()).absolute()
+    _sweep(parent)
+    with _unwinding_on_sigterm(lambda: _sweep(parent)), _claim(parent / f".ptykit-{secrets.token_hex(8)}.part") as path:
+        path.mkdir(mode=0o700)
+        yield path
+
+
+def _sweep(parent: Path) -> None:
+    for path in {found.with_suffix(".part") for found in parent.glob(STAGING_GLOB)}:
+        # One that is in use, or another user's, cannot be claimed.
+        with suppress(OSError), _claim(path, timeout=0):
+            pass
+
+
+@contextmanager
+def _claim(path: Path, timeout: float = -1) -> Iterator[Path]:
+    """Hold a staging folder's lock, and remove both afterwards."""
+    from filelock import FileLock
+
+    lock = path.with_suffix(".lock")
+    with FileLock(lock, timeout, mode=0o600):
+        try:
+            yield path
+        finally:
+            shutil.rmtree(path, ignore_errors=True)
+            with suppress(OSError):
+                lock.unlink()
+
+
+@contextmanager
+def _unwinding_on_sigterm(last: Callable[[], None]) -> Iterator[None]:
+    """SIGTERM still ends the process, but after the block's cleanup and `last`. A caller's own handler is kept."""
+    if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
+        yield
+        return
+    is_terminated = False
+
+    def unwind(*_: object) -> None:
+        nonlocal is_terminated
+        # `timeout` sends two, and the second would cut the cleanup short.
+        if not is_terminated:
+            is_terminated = True
+            raise KeyboardInterrupt
+
+    try:
+        signal.signal(signal.SIGTERM, unwind)
+        yield
+    finally:
+        if is_terminated:
+            last()
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        if is_terminated:
+            signal.raise_signal(signal.SIGTERM)
 
 
 @contextmanager

@@ -1,12 +1,11 @@
 """Make the copies out of sight, and publish them only when all are checked and the key holds their mark."""
 
-import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ptykit.errors import InputError
-from ptykit.files import publish
+from ptykit.files import publish, staging
 from ptykit.marking.hosts import Host
 from ptykit.marking.production import Order, Product, mark_module, mark_onnx
 
@@ -38,8 +37,8 @@ def deliver(load: Callable[[], Host], order: Order, files: list[Path]) -> Wrappe
     folder = files[0].parent
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder, prefix=".", suffix=".part") as staging:
-            drafts = [Path(staging) / file.name for file in files]
+        with staging(folder) as scratch:
+            drafts = [scratch / file.name for file in files]
             if drafts[0].suffix.lower() == ".pt2":
                 product, _ = mark_module(load(), order, draft=drafts[0])
             else:

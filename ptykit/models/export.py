@@ -3,7 +3,6 @@
 import logging
 import os
 import sys
-import tempfile
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
@@ -14,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from ptykit.errors import InputError, first_line
-from ptykit.files import atomic_write
+from ptykit.files import atomic_write, staging
 from ptykit.models.model import evaluating, noise
 from ptykit.models.onnx_file import release, write_anonymous
 from ptykit.models.tracing import branches_on_input, by_dynamo, by_tracing, exported_program, row_by_row
@@ -33,12 +32,12 @@ TOLERANCE = 1e-3
 def export_onnx(module: nn.Module, shape: tuple[int, ...], path: Path) -> None:
     """Write `path`, and beyond 2 GB `PATH.data`, once onnxruntime agrees with the module. `shape` has no batch axis."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    with _exporting(module), tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as folder:
+    with _exporting(module), staging(path.parent) as folder:
         example, batch = noise(TRACED_BATCH, shape), noise(CHECKED_BATCH, shape)
         expected = _run(module, batch)
         weights = module.state_dict().values()
         large = sum(tensor.nbytes for tensor in weights if isinstance(tensor, Tensor)) > SINGLE_FILE_BYTES
-        draft = Path(folder) / path.name
+        draft = folder / path.name
         faults = []
         for exporter in _exporters(module, example, large):
             try:
@@ -53,7 +52,7 @@ def export_onnx(module: nn.Module, shape: tuple[int, ...], path: Path) -> None:
             except Exception as error:
                 faults.append(error)
                 continue
-            for file in sorted(Path(folder).iterdir(), reverse=True):
+            for file in sorted(folder.iterdir(), reverse=True):
                 file.replace(path.with_name(file.name))
             return
     raise InputError(f"The model cannot be exported to ONNX: {_cause(faults[0])}") from faults[0]
