@@ -10,11 +10,14 @@ import typer
 from ptykit.cli import attack, audit, challenge, gate, keys, plan, plugins, verify, wrap
 from ptykit.cli.common import printable
 from ptykit.errors import CheckError, InputError
+from ptykit.training import ranks
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else list(arguments)
     try:
+        if arguments[:1] in (["wrap"], ["attack"], ["audit"]) and ranks.take_part():
+            return
         # Finding the schemes' flags means loading every plugin, which only wrap should wait for.
         build_app(with_schemes="wrap" in arguments or "_PTYKIT_COMPLETE" in os.environ)(arguments, prog_name="ptykit")
     except (InputError, OSError) as error:
