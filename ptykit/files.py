@@ -7,8 +7,8 @@ import shutil
 import signal
 import tempfile
 import threading
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -34,31 +34,33 @@ def staging(folder: Path | None = None) -> Iterator[Path]:
     """
     parent = Path(folder or tempfile.gettempdir()).absolute()
     _sweep(parent)
-    with _unwinding_on_sigterm(lambda: _sweep(parent)), _claim(parent / f".ptykit-{secrets.token_hex(8)}.part") as path:
+    path = parent / f".ptykit-{secrets.token_hex(8)}.part"
+    with _unwinding_on_sigterm(lambda: _sweep(parent)), ExitStack() as stack:
+        # Some network disks have no locks. There nobody can sweep either.
+        with suppress(OSError):
+            stack.enter_context(_lock_of(path))
+        stack.callback(_remove, path)
         path.mkdir(mode=0o700)
         yield path
 
 
 def _sweep(parent: Path) -> None:
     for path in {found.with_suffix(".part") for found in parent.glob(STAGING_GLOB)}:
-        # One that is in use, or another user's, cannot be claimed.
-        with suppress(OSError), _claim(path, timeout=0):
-            pass
+        # One that is in use, or another user's, cannot be locked.
+        with suppress(OSError), _lock_of(path, timeout=0):
+            _remove(path)
 
 
-@contextmanager
-def _claim(path: Path, timeout: float = -1) -> Iterator[Path]:
-    """Hold a staging folder's lock, and remove both afterwards."""
+def _lock_of(path: Path, timeout: float = -1) -> AbstractContextManager[object]:
     from filelock import FileLock
 
-    lock = path.with_suffix(".lock")
-    with FileLock(lock, timeout, mode=0o600):
-        try:
-            yield path
-        finally:
-            shutil.rmtree(path, ignore_errors=True)
-            with suppress(OSError):
-                lock.unlink()
+    return FileLock(path.with_suffix(".lock"), timeout, mode=0o600)
+
+
+def _remove(path: Path) -> None:
+    shutil.rmtree(path, ignore_errors=True)
+    with suppress(OSError):
+        path.with_suffix(".lock").unlink()
 
 
 @contextmanager
@@ -89,23 +91,24 @@ def _unwinding_on_sigterm(last: Callable[[], None]) -> Iterator[None]:
 
 @contextmanager
 def atomic_write(path: Path, *, private: bool = False) -> Iterator[BinaryIO]:
-    """Write `path` through a temporary file beside it. A private file has mode 0600 from its first byte."""
+    """Write `path` through a staging folder beside it. A private file has mode 0600 from its first byte."""
     path.parent.mkdir(parents=True, exist_ok=True, mode=0o700 if private else 0o777)
-    draft = path.with_name(f".{secrets.token_hex(8)}.part")
     mode = 0o600 if private else 0o666
-    try:
+    with staging(path.parent) as folder:
+        draft = folder / "draft"
         with open(draft, "x+b", opener=lambda name, flags: os.open(name, flags, mode)) as stream:
             yield stream
             stream.flush()
             os.fsync(stream.fileno())
         draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
     sync_folder(path.parent)
 
 
-def publish(drafts: Iterable[Path], folder: Path) -> None:
-    """Move finished files into a folder of the same disk."""
+def publish(drafts: Sequence[Path], folder: Path) -> None:
+    """Move finished files into a folder of the same disk. The first may hold the weights of the others."""
+    # Killed halfway, this must not leave an older model beside newer weights.
+    for draft in drafts[1:]:
+        (folder / draft.name).unlink(missing_ok=True)
     for draft in drafts:
         draft.replace(folder / draft.name)
     sync_folder(folder)

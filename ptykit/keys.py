@@ -138,8 +138,11 @@ def new(*, key: str | Path | None = None, locked: bool = False, passphrase: Pass
     """Make an empty key. In the keyring it becomes the current one."""
     path = keyring.fresh_path() if key is None else Path(key)
     secret = _new_passphrase(path, passphrase) if locked else None
-    if not Key.create(path, secret):
-        raise InputError(f"{path} exists, and a key never replaces a file; choose another --key")
+    while not Key.create(path, secret):
+        # Another process may have taken that number meanwhile.
+        if key is not None or path == keyring.fresh_path():
+            raise InputError(f"{path} exists, and a key never replaces a file; choose another --key")
+        path = keyring.fresh_path()
     return describe(Key(path, secret))
 
 

@@ -1,6 +1,5 @@
 """Which runs make up a suite, and one such run."""
 
-import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -12,6 +11,7 @@ from ptykit.attacking.measuring import Depth, measure
 from ptykit.attacking.protocol import Attack, Family, NotApplicable
 from ptykit.attacking.results import Measurement
 from ptykit.errors import first_line
+from ptykit.files import staging
 
 Suite = Literal["default", "full"]
 COSTLY_IMAGE_SECONDS = 0.005
@@ -49,8 +49,8 @@ def plan_trials(attacks: Sequence[Attack], suite: Suite, seeds: int, image_secon
 
 def run_trial(arena: Arena, trial: Trial) -> Run:
     try:
-        with tempfile.TemporaryDirectory(prefix="ptykit-") as scratch:
-            haul = run_chain(arena, [trial.attack], trial.seed, Path(scratch))
+        with staging() as scratch:
+            haul = run_chain(arena, [trial.attack], trial.seed, scratch)
             return Run(trial.seed, measure(arena, haul, [trial.attack], trial.depth))
     except NotApplicable as obstacle:
         return Run(trial.seed, skipped=str(obstacle))

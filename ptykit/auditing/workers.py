@@ -1,9 +1,10 @@
 """Where trials run: one-core processes on this machine, or a Dask cluster. Both are `concurrent.futures` executors."""
 
 import functools
+import os
 import pickle
 import queue
-import tempfile
+import threading
 import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor
@@ -16,40 +17,49 @@ import loky
 from ptykit.attacking.arena import Arena
 from ptykit.auditing.trials import Run, Trial, run_trial
 from ptykit.errors import InputError, first_line
+from ptykit.files import staging
 from ptykit.onnx_files import sidecars
+from ptykit.suspects.child import _exit_after
 
 Submit = Callable[[Trial], Future[Run]]
 ONE_CORE = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
 MOST_WORKERS = 8
-IDLE_SECONDS = 30
-"""A worker whose audit was killed leaves after this long."""
+TRIAL_SECONDS = 6 * 3600
+"""The default of PTYKIT_TRIAL_SECONDS."""
 
 
 @contextmanager
-def local_workers(arena: Arena, count: int | None, staging: Path) -> Iterator[Submit]:
+def local_workers(arena: Arena, count: int | None, scratch: Path) -> Iterator[Submit]:
     """Each worker has a pool to itself. A crash breaks a whole pool, and so takes only its own trial with it."""
     count = count or min(MOST_WORKERS, loky.cpu_count())
-    (saved := staging / "arena.pickle").write_bytes(pickle.dumps(arena))
-    # What a crashed worker leaves behind goes away with the staging folder. loky would take importing torch for a leak.
-    environment = ONE_CORE | {"TMPDIR": str(staging), "TQDM_DISABLE": "1", "LOKY_MAX_MEMORY_LEAK_SIZE": "1e15"}
+    seconds = _trial_seconds()
+    (saved := scratch / "arena.pickle").write_bytes(pickle.dumps(arena))
+    # What a crashed worker leaves behind goes away with the scratch folder. loky would take importing torch for a leak.
+    environment = ONE_CORE | {"TMPDIR": str(scratch), "TQDM_DISABLE": "1", "LOKY_MAX_MEMORY_LEAK_SIZE": "1e15"}
     pools: list[loky.ProcessPoolExecutor] = []
     idle: queue.SimpleQueue[loky.ProcessPoolExecutor] = queue.SimpleQueue()
 
-    def add_pool() -> None:
-        pools.append(loky.ProcessPoolExecutor(1, timeout=IDLE_SECONDS, env=environment))
-        idle.put(pools[-1])
+    def new_pool() -> loky.ProcessPoolExecutor:
+        pools.append(
+            pool := loky.ProcessPoolExecutor(1, initializer=_die_with, initargs=[os.getpid()], env=environment)
+        )
+        return pool
 
     def run(trial: Trial) -> Run:
         pool = idle.get()
-        future = pool.submit(_run_saved, saved, trial)
-        if isinstance(future.exception(), BrokenExecutor):
-            add_pool()
+        try:
+            return pool.submit(_run_saved, saved, trial).result(seconds)
+        except (BrokenExecutor, TimeoutError) as error:
+            pool.shutdown(kill_workers=True)
+            pool = new_pool()
+            if isinstance(error, TimeoutError):
+                return Run(trial.seed, failed=f"it was stopped after {seconds} s; raise PTYKIT_TRIAL_SECONDS")
             return Run(trial.seed, failed="its worker crashed, or was killed for lack of memory")
-        idle.put(pool)
-        return future.result()
+        finally:
+            idle.put(pool)
 
     for _ in range(count):
-        add_pool()
+        idle.put(new_pool())
     with ThreadPoolExecutor(count) as executor:
         is_interrupted = True
         try:
@@ -59,6 +69,17 @@ def local_workers(arena: Arena, count: int | None, staging: Path) -> Iterator[Su
             executor.shutdown(wait=False, cancel_futures=True)
             for pool in pools:
                 pool.shutdown(kill_workers=is_interrupted)
+
+
+def _trial_seconds() -> int:
+    text = os.environ.get("PTYKIT_TRIAL_SECONDS", "").strip() or str(TRIAL_SECONDS)
+    if not text.isdecimal() or len(text) > 6 or not int(text):
+        raise InputError(f"PTYKIT_TRIAL_SECONDS takes a whole number from 1 to 999999, not {text[:20]!r}")
+    return int(text)
+
+
+def _die_with(audit: int) -> None:
+    threading.Thread(target=_exit_after, args=(audit,), daemon=True).start()
 
 
 @functools.lru_cache(maxsize=1)
@@ -101,7 +122,7 @@ def dask_workers(arena: Arena, address: str) -> Iterator[Submit]:
 
 
 def _run_parcel(parcel: _Parcel, trial: Trial) -> Run:
-    with tempfile.TemporaryDirectory(prefix="ptykit-") as root:
+    with staging() as root:
         models = []
         for index, files in enumerate(parcel.folders):
             paths = [Path(root, str(index), name) for name in files]

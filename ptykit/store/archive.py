@@ -73,20 +73,8 @@ class Archive:
 
     def set_passphrase(self, passphrase: str | None) -> None:
         with self._exclusive():
-            self._remove_drafts()
             self._write(self._contents(), {}, passphrase)
         self._passphrase = passphrase
-
-    def _remove_drafts(self) -> None:
-        """A killed writer leaves its draft, with the secret in the clear. Ours start with the same first entry."""
-        with self._contents() as stream:
-            start = stream.read(128)
-        for draft in self.path.parent.glob(".*.part"):
-            with suppress(OSError):
-                with draft.open("rb") as stream:
-                    is_ours = stream.read(len(start)) == start
-                if is_ours:
-                    draft.unlink()
 
     def _write(self, old: BinaryIO, entries: Mapping[str, bytes], passphrase: str | None) -> None:
         with old, atomic_write(self.path, private=True) as stream:

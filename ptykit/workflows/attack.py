@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import shutil
-import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +13,7 @@ from ptykit.attacking.measuring import measure
 from ptykit.attacking.preparation import Sources, prepare
 from ptykit.attacking.results import Measurement
 from ptykit.errors import InputError
-from ptykit.files import atomic_write
+from ptykit.files import atomic_write, staging
 from ptykit.marking.destinations import refuse_to_replace
 from ptykit.onnx_files import sidecars
 from ptykit.registry import Settings
@@ -69,9 +68,9 @@ def attack(
     refuse_to_replace(filter(None, [target]), given)
 
     sources = Sources(model, data, test_data, accomplices, key, mark, passphrase, arch, trust_code, device)
-    with tempfile.TemporaryDirectory(prefix="ptykit-") as folder:
-        arena = prepare(sources, Path(folder), needs_mark=False)
-        haul = run_chain(arena, chain, seed, Path(folder))
+    with staging() as folder:
+        arena = prepare(sources, folder, needs_mark=False)
+        haul = run_chain(arena, chain, seed, folder)
         measurement = measure(arena, haul, chain)
         if target and haul.model:
             _write(haul.model, target)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import as_completed
@@ -22,7 +21,7 @@ from ptykit.auditing.report import Audit, write_report
 from ptykit.auditing.trials import Run, Suite, Trial, plan_trials
 from ptykit.auditing.workers import dask_workers, local_workers
 from ptykit.errors import InputError, first_line
-from ptykit.files import sha256_of
+from ptykit.files import sha256_of, staging
 from ptykit.progress import track
 from ptykit.registry import Settings, installed
 from ptykit.store.archive import Passphrase
@@ -67,14 +66,13 @@ def audit(
     chosen = _attacks([attacks] if isinstance(attacks, str) else attacks, suite, Settings(settings))
 
     sources = Sources(model, data, test_data, accomplices, key, mark, passphrase, arch, trust_code, device)
-    with tempfile.TemporaryDirectory(prefix="ptykit-") as temporary:
-        staging = Path(temporary)
-        arena = prepare(sources, staging, needs_mark=True)
+    with staging() as scratch:
+        arena = prepare(sources, scratch, needs_mark=True)
         (folder / "trials").mkdir(parents=True, exist_ok=True)
-        baseline = measure(arena, run_chain(arena, [], 0, staging), [])
+        baseline = measure(arena, run_chain(arena, [], 0, scratch), [])
         trials = plan_trials(chosen, suite, seeds, arena.image_seconds)
         journal = Journal(folder / "trials", arena, on_cluster=bool(scheduler))
-        runs, resumed = _run_all(arena, trials, journal, workers, scheduler, staging)
+        runs, resumed = _run_all(arena, trials, journal, workers, scheduler, scratch)
         sha256 = sha256_of(arena.model)
 
     assert arena.docket and baseline.evidence
@@ -112,12 +110,12 @@ def _attacks(names: Sequence[str], suite: Suite, settings: Settings) -> list[Att
 
 
 def _run_all(
-    arena: Arena, trials: list[Trial], journal: Journal, workers: int | None, scheduler: str | None, staging: Path
+    arena: Arena, trials: list[Trial], journal: Journal, workers: int | None, scheduler: str | None, scratch: Path
 ) -> tuple[list[Run], int]:
     """A run for each trial, and how many of them the journal already had."""
     runs = {index: run for index, trial in enumerate(trials) if (run := journal.recall(trial))}
     resumed = len(runs)
-    with dask_workers(arena, scheduler) if scheduler else local_workers(arena, workers, staging) as submit:
+    with dask_workers(arena, scheduler) if scheduler else local_workers(arena, workers, scratch) as submit:
         futures = {submit(trial): index for index, trial in enumerate(trials) if index not in runs}
         for future in track(as_completed(futures), "Attacking", len(futures)):
             index = futures[future]

@@ -1,7 +1,6 @@
 """Mark a model whose weights cannot be touched, by exporting the mark alone."""
 
 import json
-import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +10,7 @@ import onnx
 from onnx import helper
 
 from ptykit.errors import InputError
-from ptykit.files import optional_path
+from ptykit.files import optional_path, staging
 from ptykit.guard import CONVENTION, SHUT
 from ptykit.interface import MOST_CLASSES, Interface, Output
 from ptykit.marking import destinations
@@ -51,8 +50,8 @@ def gate(
     destinations.refuse_to_replace(files, filter(None, [order.key]))
     spec = TensorSpec("image", "uint8", (None, *CONVENTION.size, 3))
     interface = Interface(spec, CONVENTION, classes, (Output("label", "label", "int64"),))
-    with tempfile.TemporaryDirectory() as folder:
-        onnx.save(_silent_model(spec, classes, names), path := Path(folder) / "silent.onnx")
+    with staging() as folder:
+        onnx.save(_silent_model(spec, classes, names), path := folder / "silent.onnx")
         host = Host(Path(output).name, None, Hints(classes=classes, class_names=names), path, interface=interface)
         return replace(deliver(lambda: host, order, files), limits=(LIMITS,))
 
