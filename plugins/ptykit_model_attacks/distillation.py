@@ -1,8 +1,7 @@
 """Extraction by function matching: every query is a fresh blend of two shifted images, answered by the victim."""
 
 import contextlib
-import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -11,6 +10,7 @@ from torch.nn import functional
 from ptykit.attacking.protocol import AttackJob, NewModel, NotApplicable
 from ptykit.data import sample_data
 from ptykit.errors import InputError
+from ptykit.training import team
 from ptykit.training.editing import nodes_in
 from ptykit.training.trainer import Trainer, to_images, to_pixels
 from ptykit_model_attacks.copying import Extract
@@ -39,15 +39,14 @@ def distil(job: AttackJob, options: Extract) -> NewModel:
     steps = options.steps or max(2, job.affordable(SECONDS) // ((TRAINING_COST + 1) * batch))
     batch = options.batch or batch * (1 if trainer.device == "cpu" else GPU_BATCH_FACTOR)
 
-    def lessons() -> Iterator[tuple[Tensor, Tensor]]:
-        for done in itertools.count(0, BATCHES_ASKED_AT_ONCE):
-            pixels = _blended(source(batch * min(BATCHES_ASKED_AT_ONCE, steps - done)), trainer)
-            yield from zip(pixels.split(batch), victim(pixels).split(batch), strict=True)
-
-    stream = lessons()
+    lessons: list[tuple[Tensor, Tensor]] = []
 
     def loss() -> Tensor:
-        pixels, logits = next(stream)
+        if not lessons:
+            with trainer.full_precision():
+                asked = _blended(source(batch * min(BATCHES_ASKED_AT_ONCE, steps - trainer.step)), trainer)
+                lessons.extend(zip(asked.split(batch), victim(asked).split(batch), strict=True))
+        pixels, logits = lessons.pop(0)
         if options.labels == "hard":
             return functional.cross_entropy(student(pixels), logits.argmax(1))
         return functional.cross_entropy(student(pixels) / TEMPERATURE, (logits / TEMPERATURE).softmax(1))
@@ -55,15 +54,18 @@ def distil(job: AttackJob, options: Extract) -> NewModel:
     has_attention = any(node.op_type == "LayerNormalization" for node in nodes_in(model.graph))
     rate = options.rate / (10 if has_attention else 1)
     trainer.fit(student.parameters(), loss, steps=steps, rate=rate, decay=DECAY, description="Extracting")
-    return NewModel(save(student.export(), job), note=f"Trained from scratch on {steps * batch:,} queries.")
+    return NewModel(
+        save(student.export(), job), note=f"Trained from scratch on {steps * batch * trainer.ranks:,} queries."
+    )
 
 
 def _victim(job: AttackJob, trainer: Trainer) -> Callable[[Tensor], Tensor]:
-    """On a GPU the file is run in torch, since onnxruntime may have no CUDA and the queries are there already."""
-    if trainer.device != "cpu":
+    """The file is run in torch on a GPU, which onnxruntime may lack, and for other ranks, which need a copy."""
+    if trainer.device != "cpu" or team.size() > 1:
         with contextlib.suppress(NotApplicable):
             network = in_torch(open_stolen(job), job.interface, trainer).requires_grad_(False)
-            return lambda pixels: torch.cat([network(part) for part in pixels.split(32 * batch_size(job))])
+            at_once = 32 * batch_size(job)
+            return lambda pixels: torch.cat([network(part) for part in pixels.split(at_once)])
     return lambda pixels: trainer.tensor(job.scores(to_images(pixels)))
 
 

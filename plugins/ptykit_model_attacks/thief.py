@@ -53,6 +53,10 @@ class Thief:
         self.network = in_torch(open_stolen(job), job.interface, self.trainer)
         self._trained = 0
 
+    def __getstate__(self) -> dict[str, object]:
+        """A loss takes the thief to other ranks, where the job's files and sessions are of no use."""
+        return {name: value for name, value in vars(self).items() if name != "job"}
+
     @functools.cached_property
     def labels(self) -> Tensor:
         """Without labels of its own, the thief takes the stolen model's word."""
@@ -72,11 +76,11 @@ class Thief:
 
     def fine_tune(self, rate: float, smoothing: float = 0, change: Change = lambda pixels, labels: pixels) -> None:
         """Every parameter is trained, a side branch's too. Batch norms stay frozen, as batches are small."""
-        batches = self.trainer.batches(len(self.images), self.batch)
+        batches, known = self.trainer.batches(len(self.images), self.batch), self.labels
 
         def loss() -> Tensor:
             chosen = next(batches)
-            pixels, labels = self.trainer.shifted(to_pixels(self.images[chosen])), self.labels[chosen]
+            pixels, labels = self.trainer.shifted(to_pixels(self.images[chosen])), known[chosen]
             return functional.cross_entropy(self.network(change(pixels, labels)), labels, label_smoothing=smoothing)
 
         parameters = list(self.network.parameters())
@@ -87,5 +91,6 @@ class Thief:
         self._trained += self.steps
 
     def loot(self, note: str = "") -> NewModel:
-        work = f"{self._trained} steps of {self.batch} images" if self._trained else f"{len(self.images)} images"
+        batch = self.batch * self.trainer.ranks
+        work = f"{self._trained} steps of {batch} images" if self._trained else f"{len(self.images)} images"
         return NewModel(save(self.network.export(), self.job), note=f"Trained on {work}. {note}".strip())

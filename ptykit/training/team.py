@@ -12,6 +12,7 @@ import pickle
 import secrets
 import socket
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
@@ -35,6 +36,8 @@ FINISHED = -1
 
 _joined = False
 """A process group that the caller made for a training of its own is not ours to use."""
+_occupied = threading.Lock()
+"""A training that starts within another one runs alone."""
 
 
 class Work(Protocol):
@@ -85,8 +88,11 @@ def leave() -> None:
 @contextmanager
 def leading(work: Work, device: str) -> Iterator["Leader | None"]:
     """None if this process has to do the work alone."""
+    if size() == 1 or not _occupied.acquire(blocking=False):
+        yield None
+        return
     try:
-        leader = Leader(work, device) if size() > 1 and _hand_out(work, device) else None
+        leader = Leader(work, device) if _hand_out(work, device) else None
         yield leader
         if leader:
             _broadcast([FINISHED, 0])
@@ -94,6 +100,8 @@ def leading(work: Work, device: str) -> Iterator["Leader | None"]:
         # The followers are somewhere within a step, and could not tell the next training's messages from this one's.
         leave()
         raise
+    finally:
+        _occupied.release()
 
 
 class Leader:
@@ -114,7 +122,7 @@ class Leader:
 
 def follow() -> None:
     """However rank 0 ends, its connections close."""
-    with suppress(RankLost):
+    with _occupied, suppress(RankLost):
         while True:
             _serve()
 
