@@ -1,5 +1,6 @@
 """Files that appear whole or not at all, and the per-user folder."""
 
+import errno
 import hashlib
 import os
 import secrets
@@ -90,7 +91,7 @@ def _unwinding_on_sigterm(last: Callable[[], None]) -> Iterator[None]:
 
 
 @contextmanager
-def atomic_write(path: Path, *, private: bool = False) -> Iterator[BinaryIO]:
+def atomic_write(path: Path, *, private: bool = False, overwrite: bool = True) -> Iterator[BinaryIO]:
     """Write `path` through a staging folder beside it. A private file has mode 0600 from its first byte."""
     path.parent.mkdir(parents=True, exist_ok=True, mode=0o700 if private else 0o777)
     mode = 0o600 if private else 0o666
@@ -100,18 +101,29 @@ def atomic_write(path: Path, *, private: bool = False) -> Iterator[BinaryIO]:
             yield stream
             stream.flush()
             os.fsync(stream.fileno())
-        draft.replace(path)
+        _move(draft, path, overwrite)
     sync_folder(path.parent)
 
 
-def publish(drafts: Sequence[Path], folder: Path) -> None:
+def publish(drafts: Sequence[Path], folder: Path, *, overwrite: bool = True) -> None:
     """Move finished files into a folder of the same disk. The first may hold the weights of the others."""
     # Killed halfway, this must not leave an older model beside newer weights.
-    for draft in drafts[1:]:
+    for draft in drafts[1:] if overwrite else ():
         (folder / draft.name).unlink(missing_ok=True)
     for draft in drafts:
-        draft.replace(folder / draft.name)
+        _move(draft, folder / draft.name, overwrite)
     sync_folder(folder)
+
+
+def _move(draft: Path, target: Path, overwrite: bool) -> None:
+    if not overwrite:
+        # Unlike a rename, a link fails if another process has taken the name. Some disks have no links.
+        with suppress(OSError):
+            os.link(draft, target)
+            return
+        if os.path.lexists(target):
+            raise FileExistsError(errno.EEXIST, f"{target.name} appeared meanwhile; run the command again")
+    draft.replace(target)
 
 
 def sync_folder(folder: Path) -> None:
