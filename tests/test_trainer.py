@@ -128,6 +128,11 @@ class TestResuming:
             path.write_bytes(damage(path.read_bytes()))
         assert lesson(folder) == expected
 
+    def test_trainers_can_share_a_folder(self, often, tmp_path):
+        expected, _ = lesson(tmp_path)
+        lesson(tmp_path, seed=1)
+        assert lesson(tmp_path) == (expected, [(1, 0), (2, 0)])
+
     def test_a_short_training_writes_nothing(self, tmp_path, monkeypatch):
         monkeypatch.setattr(checkpoints, "monotonic", lambda: 0)
         lesson(tmp_path / "checkpoints")

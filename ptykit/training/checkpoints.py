@@ -20,11 +20,12 @@ SEAL_BYTES = 32
 class Checkpoint:
     """A file that begins with a hash of its contents and of the training's origin, so that only that one loads it."""
 
-    def __init__(self, path: Path, settings: object, tensors: Iterable[Tensor]) -> None:
-        self.path, self._origin = path, hashlib.sha256(repr(settings).encode())
+    def __init__(self, folder: Path, settings: object, tensors: Iterable[Tensor]) -> None:
+        self._origin = hashlib.sha256(repr(settings).encode())
         self._started = self._saved = monotonic()
         for tensor in tensors:
             self.depend_on(tensor)
+        self.path = folder / f"{self._origin.hexdigest()[:16]}.checkpoint"
 
     def depend_on(self, tensor: Tensor) -> None:
         self._origin.update(repr((tensor.shape, tensor.dtype)).encode())

@@ -116,9 +116,9 @@ class Trainer:
             self.ranks = team.size() if leader else 1
             checkpoint = None
             if self.checkpoints:
-                settings = [run.settings(), every, until is None, self.ranks, self.device == "cpu"]
+                settings = [self.fits, run.settings(), every, until is None, self.ranks, self.device == "cpu"]
                 origin = [*tensors, *work.state, self.generator.get_state()]
-                checkpoint = Checkpoint(self.checkpoints / f"training-{self.fits}.checkpoint", settings, origin)
+                checkpoint = Checkpoint(self.checkpoints, settings, origin)
             for step in track(range(steps), description):
                 if step < run.done:
                     continue
