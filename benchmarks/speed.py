@@ -104,18 +104,18 @@ def latency(name: str, host: Path, marked: list[Path], paper: Path, photos: np.n
 def paper_recipe(host: Path, data: Path) -> tuple[Path, float]:
     """A file of the paper's shape after a few steps, which fails wrap's check, and the seconds of one step."""
     from ptykit.protocols import Count, Tally
-    from ptykit_ptynet.paper_training import Trainer
+    from ptykit_ptynet import paper_training
 
-    steps, step = [], Trainer.step
+    starts, scores = [], paper_training.scores
     unchecked = Tally(Count(0, 0), Count(0, 0), Count(0, 0), 2, 0, 0)
     with (
-        mock.patch("ptykit.marking.production.check", return_value=unchecked),
-        mock.patch.object(Trainer, "step", lambda *arguments: steps.append(seconds(lambda: step(*arguments)))),
+        mock.patch("ptykit.marking.work.check_triggers", return_value=unchecked),
+        mock.patch.object(paper_training, "scores", lambda *step: starts.append(time.perf_counter()) or scores(*step)),
     ):
         settings = {"ptynet.recipe": "paper", "ptynet.epochs": 1, "ptynet.samples": 160}
         key = host.with_name("paper.key")
         (path,) = ptykit.wrap(host, data=data, settings=settings, key=key, output=host.with_suffix(".paper.onnx")).files
-    return path, statistics.median(steps[1:]) if steps else 0
+    return path, statistics.median(np.diff(starts)) if starts else 0
 
 
 def copies(host: Path) -> None:

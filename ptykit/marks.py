@@ -34,10 +34,18 @@ class Layer(Record):
     symbols: int
 
 
-class Challenge(Record):
-    """Everything that is fixed before any label exists."""
+class Chosen(Record):
+    """Labels that a scheme chose, or that it made its triggers for. They give no exact p."""
 
-    rules: Literal[1] = 1
+    labels: tuple[int, ...]
+    forgery_rate: Annotated[float, Field(ge=0, le=1)]
+    """The highest share of the triggers that an unmarked model was seen to answer."""
+
+
+class Challenge(Record):
+    """Everything that is fixed before any keyed label exists."""
+
+    rules: Literal[1, 2] = 1
     """Names the stopping rule, the reading of answers and the input conventions that a verifier may try."""
     nonce: Hash
     created: str
@@ -56,9 +64,19 @@ class Challenge(Record):
     test_threshold: Annotated[int, Field(ge=-1, le=MOST_QUERIES)]
     decoy_threshold: Annotated[int, Field(ge=-1, le=MOST_QUERIES)]
     queries_sha256: Hash
+    common: tuple[int, ...] = ()
+    """The places, among the triggers, of those whose labels are the same in every copy."""
+    chosen: Chosen | None = None
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        if bool(self.common) + bool(self.chosen) != self.rules - 1:
+            raise ValueError("rules 2 has either common or chosen labels, and rules 1 has neither")
+        if list(self.common) != sorted(set(self.common) & set(range(self.symbols))) or len(self.common) == self.symbols:
+            raise ValueError("the common triggers are not some of the triggers, in order")
+        labels = self.chosen.labels if self.chosen else (0,) * self.symbols
+        if len(labels) != self.symbols or not all(0 <= label < self.classes for label in labels):
+            raise ValueError("the chosen labels do not fit the triggers")
         if len(self.expected) != len(self.roles) - self.symbols or not all(
             0 <= e < self.classes for e in self.expected
         ):
@@ -72,6 +90,19 @@ class Challenge(Record):
     @property
     def symbols(self) -> int:
         return self.roles.count("s")
+
+    @property
+    def schemes(self) -> tuple[str, ...]:
+        return tuple(layer.scheme for layer in self.layers)
+
+    @property
+    def is_common(self) -> Array:
+        return np.isin(np.arange(self.symbols), self.common)
+
+    @property
+    def text(self) -> bytes:
+        """Without the fields that rules 1 lacks, unless they are used."""
+        return self.model_dump_json(exclude={name for name in ("common", "chosen") if not getattr(self, name)}).encode()
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -88,6 +119,8 @@ class Copy:
 
     recipient: str
     label_key: bytes
+    common_key: bytes = b""
+    """For the labels that all copies share, if the mark has any."""
 
     def __repr__(self) -> str:
         return f"Copy({self.recipient!r})"
@@ -124,9 +157,18 @@ class Mark:
         return np.frombuffer(pixels, challenge.convention.query.dtype).reshape(challenge.shape)
 
     def labels(self, copy: Copy) -> Array:
-        """One for each trigger, in the order of asking. 128 bits a label leave a bias below 2^-108."""
-        seed = hmac.digest(copy.label_key, b"ptykit labels\0" + self.digest + copy.recipient.encode(), "sha256")
-        stream = hashlib.shake_256(seed).digest(16 * self.challenge.symbols)
+        """One for each trigger, in the order of asking."""
+        challenge = self.challenge
+        if challenge.chosen:
+            return np.array(challenge.chosen.labels)
+        own = self._drawn(copy.label_key, b"ptykit labels\0" + self.digest + copy.recipient.encode())
+        if not challenge.common:
+            return own
+        return np.where(challenge.is_common, self._drawn(copy.common_key, b"ptykit common\0" + self.digest), own)
+
+    def _drawn(self, key: bytes, message: bytes) -> Array:
+        """128 bits a label leave a bias below 2^-108."""
+        stream = hashlib.shake_256(hmac.digest(key, message, "sha256")).digest(16 * self.challenge.symbols)
         return np.array(
             [int.from_bytes(stream[i : i + 16]) % self.challenge.classes for i in range(0, len(stream), 16)]
         )
@@ -140,7 +182,8 @@ def derive(secret: bytes, purpose: str, detail: str) -> bytes:
     return hmac.digest(secret, f"ptykit {purpose}\0{detail}".encode(), "sha256")
 
 
-def copies_of(secret: bytes, nonce: str, recipients: list[str]) -> tuple[Copy, ...]:
+def copies_of(secret: bytes, challenge: Challenge, recipients: list[str]) -> tuple[Copy, ...]:
     """A label key opens one copy. It tells nothing of the others, the mark's subkey or the master secret."""
-    subkey = derive(secret, "subkey", nonce)
-    return tuple(Copy(name, derive(subkey, "recipient", name)) for name in recipients)
+    subkey = derive(secret, "subkey", challenge.nonce)
+    common_key = derive(subkey, "common", "") if challenge.common else b""
+    return tuple(Copy(name, derive(subkey, "recipient", name), common_key) for name in recipients)

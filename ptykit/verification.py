@@ -33,7 +33,7 @@ class MarkInfo:
             challenge.created,
             challenge.model,
             challenge.model_sha256,
-            tuple(layer.scheme for layer in challenge.layers),
+            challenge.schemes,
             challenge.classes,
             challenge.symbols,
             len(mark.copies),
@@ -74,8 +74,8 @@ class Verification:
     suspect: str
     suspect_sha256: str | None
     log10_level: float
-    log10_p: float = 0.0
-    """Corrected for every mark, recipient and early look."""
+    log10_p: float | None = 0.0
+    """Corrected for every mark, recipient and early look. None for a mark whose labels were chosen."""
     trigger_hits: int = 0
     trigger_queries: int = 0
     test_hits: int = 0
@@ -98,3 +98,9 @@ class Verification:
     report: str | None = None
     """The page that was written."""
     notes: tuple[str, ...] = ()
+    forgery_rate: float | None = None
+    """In place of p: the highest share of the triggers that an unmarked model was seen to answer. It is an estimate."""
+    verifier_notes: tuple[str, ...] = ()
+    """What the verifier says of its own rule."""
+    white_box: tuple[str, ...] = ()
+    """What the scheme reads in the suspect's weights, if it can. It plays no part in the verdict."""

@@ -3,8 +3,10 @@
 import math
 
 
-def probability(log10: float) -> str:
+def probability(log10: float | None) -> str:
     """Rounded up, so that it never claims more than was shown. It may be far smaller than a float can hold."""
+    if log10 is None:
+        return "none"
     exponent = math.floor(log10 + 1e-9)
     tenths = math.ceil(10 ** (log10 - exponent + 1) - 1e-6)
     if exponent >= -2:

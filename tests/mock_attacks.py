@@ -10,8 +10,8 @@ import numpy as np
 import support
 from ptykit import registry
 from ptykit.attacking.protocol import Family, Forgery, NewModel, Profile, Service
-from ptykit.attacking.scoring import certain
 from ptykit.hookspecs import hookimpl
+from ptykit.marking.original import certain
 
 
 @dataclass(frozen=True)

@@ -14,9 +14,9 @@ import ptykit
 import ptykit_attacks as attacks
 import support
 from ptykit.attacking.protocol import Family, NotApplicable
-from ptykit.attacking.scoring import certain, scorer
+from ptykit.attacking.scoring import scorer
 from ptykit.convention import Convention
-from ptykit.marking.original import Hints, meet
+from ptykit.marking.original import Hints, certain, meet
 from ptykit.runtime import Session
 
 INPUT_ATTACKS = [attack for attack in attacks.ptykit_attacks() if attack.profile.family is Family.INPUT]

@@ -92,24 +92,22 @@ def test_torch_loads_a_marked_pt2_without_ptykit(tmp_path):
 
 class TestPaperRecipe:
     def test_its_graph_is_the_trained_network_joined_by_equation_3(self, model, data, tmp_path, monkeypatch):
-        from ptykit.marking import production
+        from ptykit.marking import work
         from ptykit.protocols import Count, Tally
         from ptykit_ptynet import paper_training
 
         # Learning the symbols takes minutes, so a few steps are checked here and benchmarks/paper.py runs it in full.
-        monkeypatch.setattr(production, "check", lambda *_: Tally(Count(0, 0), Count(0, 0), Count(0, 0), 10, 0, 0))
-        trainers, step = [], paper_training.Trainer.step
-        monkeypatch.setattr(
-            paper_training.Trainer, "step", lambda self, *batch: trainers.append(self) or step(self, *batch)
-        )
+        monkeypatch.setattr(work, "check_triggers", lambda *_: Tally(Count(0, 0), Count(0, 0), Count(0, 0), 10, 0, 0))
+        stepped, scores = [], paper_training.scores
+        monkeypatch.setattr(paper_training, "scores", lambda *step: stepped.append(step[0]) or scores(*step))
         settings = {"ptynet.recipe": "paper", "ptynet.epochs": 2, "ptynet.samples": 64, "ptynet.alpha": 1.5}
         result = ptykit.wrap(model, data=data, settings=settings, device="cpu")
-        assert len(trainers) == 4
+        assert len(stepped) == 4
 
         images = support.pictures(5)[0]
         batch = Convention(32, 32).encode(images)
         host, marked = (np.stack([r["scores"] for r in Session(path).ask(batch)]) for path in (model, result.files[0]))
-        symbols = trainers[0].scores(images).softmax(1)[:, :-1].detach().numpy()
+        symbols = scores(stepped[0], torch.tensor(images)).softmax(1)[:, :-1].detach().numpy()
         (mark,) = Key(result.key).marks()
         order = Key(result.key).rng("order").permutation(len(mark.challenge.roles))
         labels = mark.labels(mark.copies[0])[np.argsort(order[order < 64])]
@@ -117,7 +115,7 @@ class TestPaperRecipe:
         np.testing.assert_allclose(marked, expected, atol=1e-4)
 
         ptykit.wrap(model, data=data, settings=settings, device="cpu")
-        assert len(trainers) == 4
+        assert len(stepped) == 4
 
     def test_an_undertrained_branch_is_not_written(self, model, data):
         with pytest.raises(ptykit.CheckError):

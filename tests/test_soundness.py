@@ -37,7 +37,7 @@ def make_mark(number, classes, symbols, tests=0, recipients=("",)):
         class_names=None, convention=Convention(16, 16), output="scores", roles="s" * symbols + "t" * tests,
         expected=(0,) * tests, test_threshold=-1, decoy_threshold=-1, queries_sha256=hashlib.sha256(pixels).hexdigest(),
     )  # fmt: skip
-    copies = copies_of(hashlib.sha256(b"key %d" % number).digest(), nonce, list(recipients))
+    copies = copies_of(hashlib.sha256(b"key %d" % number).digest(), challenge, list(recipients))
     return Mark(challenge.model_dump_json().encode(), copies, lambda: pixels)
 
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
-from ptykit.attacking.options import check_range
 from ptykit.attacking.protocol import AttackJob, Family, NotApplicable, Profile, Service
+from ptykit.options import check_range
 
 if TYPE_CHECKING:
     from ptykit.tensors import Array, Images
@@ -120,7 +120,8 @@ class Collusion:
     def run(self, job: AttackJob) -> Service:
         import numpy as np
 
-        from ptykit.attacking.scoring import certain, scorer
+        from ptykit.attacking.scoring import scorer
+        from ptykit.marking.original import certain
 
         if not job.accomplices:
             raise NotApplicable("it needs another recipient's copy; give one with --accomplice")
@@ -145,7 +146,7 @@ class Collusion:
 def _garbling(job: AttackJob, chooses: Callable[[Images], Array]) -> Service:
     import numpy as np
 
-    from ptykit.attacking.scoring import certain
+    from ptykit.marking.original import certain
 
     rng, classes = np.random.default_rng(job.seed), job.interface.classes
 

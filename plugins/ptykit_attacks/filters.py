@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import ClassVar
 
-from ptykit.attacking.options import check_range
 from ptykit.attacking.protocol import AttackJob, Family, Profile, Service
+from ptykit.options import check_range
 from ptykit_attacks.serving import in_front
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, ClassVar
 
-from ptykit.attacking.options import check_range
 from ptykit.attacking.protocol import AttackJob, Family, Profile, Service
+from ptykit.options import check_range
 from ptykit_attacks.serving import in_front
 
 if TYPE_CHECKING:

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import ClassVar
 
-from ptykit.attacking.options import check_range
 from ptykit.attacking.protocol import AttackJob, Family, Forgery, NotApplicable, Profile
+from ptykit.options import check_range
 
 SEARCH_SECONDS, IMAGES_A_TRIGGER = 12, 25
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar, Literal
 
-from ptykit.attacking.options import Checked, option
 from ptykit.attacking.protocol import AttackJob, Family, Forgery, NewModel, Profile
+from ptykit.options import Checked, option
 
 
 @dataclass(frozen=True)

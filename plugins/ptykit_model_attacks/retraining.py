@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
-from ptykit.attacking.options import Checked, option
 from ptykit.attacking.protocol import AttackJob, Family, NewModel, Profile
+from ptykit.options import Checked, option
 
 if TYPE_CHECKING:
     from ptykit_model_attacks.thief import Thief

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
-from ptykit.attacking.options import Checked, option
 from ptykit.attacking.protocol import AttackJob, Family, NewModel, Profile
+from ptykit.options import Checked, option
 
 IN_THE_WEIGHTS = "No side branch survives someone who edits the graph. Add a mark in the weights, or ship only an API."
 

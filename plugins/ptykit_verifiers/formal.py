@@ -13,6 +13,7 @@ class Formal:
 
     name: ClassVar[str] = "formal"
     stops_early: ClassVar[bool] = False
+    estimates: ClassVar[bool] = True
 
     test_threshold: int | None = field(
         default=None, metadata={"help": "N. Give both thresholds, or have both planned."}
@@ -52,6 +53,7 @@ class Formal:
         # Without test inputs nothing withstands suppression (Proposition 1), so the thief is taken to answer honestly.
         thief = Suppression(self.suppression) if challenge.test_size else Extraction(1, 1)
         model = MarkedModel(self.test_accuracy, self.trigger_accuracy, tally.classes)
-        if planned := solve(Scenario(model, challenge, thief, Forgery(self.forgery)), self.epsilon):
+        forger = Forgery(max(self.forgery, tally.forgery_rate or 0))
+        if planned := solve(Scenario(model, challenge, thief, forger), self.epsilon):
             return planned
         raise InputError("no thresholds meet all three properties for this mark; ptykit plan says which ones collide")

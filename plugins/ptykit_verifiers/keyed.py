@@ -14,7 +14,7 @@ class Keyed:
     stops_early: ClassVar[bool] = True
 
     def decide(self, tally: Tally) -> Decision:
-        if tally.log10_p <= tally.log10_level:
+        if tally.is_significant:
             return Decision(Verdict.VERIFIED, "The suspect gives the secret labels too often for chance.")
         if not tally.tests.passed:
             return Decision(

@@ -13,6 +13,7 @@ from ptykit.attacking.results import CHEAP, Cost, Evidence, Measurement, Outcome
 from ptykit.attacking.scoring import scorer
 from ptykit.judging.inquiry import inquire
 from ptykit.protocols import Verdict
+from ptykit.significance import paired_points
 from ptykit.tensors import Array, Images, Reply
 
 Depth = Literal["triggers", "cost", "all"]
@@ -99,8 +100,7 @@ def _cost(haul: Haul, benchmark: Benchmark, is_decisive: bool) -> Cost | None:
         chosen = usable[:count]
         answers = np.append(answers, haul.scores(benchmark.images[chosen[len(answers) :]]).argmax(axis=1))
         before, after = victim[chosen] == truths[chosen], answers == truths[chosen]
-        lost = before.astype(int) - after
-        points, margin = float(100 * lost.sum() / len(lost)), float(200 * lost.std() / np.sqrt(len(lost)))
+        points, margin = paired_points(before.astype(int) - after)
         cost = Cost(float(before.mean()), float(after.mean()), points, margin, len(chosen), benchmark.labelled)
         if count >= len(usable) or not (is_decisive and cost.is_close):
             return cost

@@ -36,7 +36,7 @@ MEANINGS = {
 class Evidence:
     verdict: Verdict
     reason: str
-    log10_p: float
+    log10_p: float | None
     trigger_hits: int
     trigger_queries: int
     test_hits: int

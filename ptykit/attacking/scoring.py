@@ -5,39 +5,25 @@ from pathlib import Path
 
 import numpy as np
 
-from ptykit.answers import Reader
 from ptykit.attacking.protocol import Scorer
 from ptykit.interface import Interface, replies_to
+from ptykit.marking.original import logits_in
 from ptykit.runtime import Session
 from ptykit.tensors import Array, Images
 
-SURE = 20.0
-"""The logit of an answer that leaves no doubt."""
 PRODUCTS_PER_SECOND, LEAST_SECONDS = 45e9, 5e-4
 
 
 def scorer(path: Path, interface: Interface, device: str) -> Scorer:
     """The file is opened on first use."""
     sessions: list[Session] = []
-    output = interface.outputs[0]
 
     def scores(images: Images) -> Array:
         if not sessions:
             sessions.append(Session(path, device))
-        values = [(reply or {})[output.name] for reply in replies_to(sessions[0], interface.convention, images)]
-        if output.kind == "label":
-            return certain(Reader(interface.classes).read(values), interface.classes)
-        rows = np.array([value.ravel() for value in values], np.float32).reshape(len(images), -1 if values else 1)
-        if rows.shape[1] == 1:
-            rows = np.hstack([1 - rows if output.kind == "probability" else 0 * rows, rows])
-        return np.log(rows.clip(1e-30)) if output.kind.startswith("probab") else rows
+        return logits_in(replies_to(sessions[0], interface.convention, images), interface)
 
     return scores
-
-
-def certain(answers: Array, classes: int) -> Array:
-    """Logits that give these classes."""
-    return SURE * (answers[:, None] == np.arange(classes)).astype(np.float32)
 
 
 def image_seconds(path: Path, interface: Interface) -> float:

@@ -18,7 +18,7 @@ from ptykit.calculus.attackers import Extraction, Forgery, MarkedModel, RandomAn
 from ptykit.calculus.outcomes import Challenge, Thresholds
 from ptykit.calculus.properties import Property, Scenario
 from ptykit.calculus.solver import solve
-from ptykit.significance import log10_p
+from ptykit.significance import estimated_threshold, log10_p
 
 EPSILON = 0.05
 LEAST_LOG10 = -1e9
@@ -67,7 +67,8 @@ def assess(docket: Docket, baseline: Evidence, rows: Sequence[Row]) -> Formal:
     )
     k = max((found.k for row in rows for found in row.measurements if found.k is not None), default=None)
     scenario = Scenario(model, Challenge(tests, challenge.symbols), RandomAnswers(), Forgery(max(k or 0, model.chance)))
-    keyed, thresholds = Forgery(model.chance), _thresholds(docket)
+    keyed = Forgery(max(model.chance, challenge.chosen.forgery_rate if challenge.chosen else 0))
+    thresholds = _thresholds(docket)
 
     def log10_epsilon(property_: Property, **changes: object) -> float:
         return max(LEAST_LOG10, replace(scenario, **changes).log_epsilon(property_, thresholds) / math.log(10))  # type: ignore[arg-type]
@@ -108,11 +109,16 @@ def assess(docket: Docket, baseline: Evidence, rows: Sequence[Row]) -> Formal:
 def _thresholds(docket: Docket) -> Thresholds:
     challenge, tries = docket.mark.challenge, docket.terms.tries * len(docket.copies)
 
+    tests = challenge.test_threshold + challenge.decoy_threshold + 1
+    if chosen := challenge.chosen:
+        level = docket.terms.log10_level
+        return Thresholds(tests, estimated_threshold(challenge.symbols, chosen.forgery_rate, level, tries))
+
     def verifies(hits: int) -> bool:
         return log10_p(hits, challenge.symbols, challenge.classes, tries) <= docket.terms.log10_level
 
     needed = bisect_left(range(challenge.symbols + 1), True, key=verifies)
-    return Thresholds(challenge.test_threshold + challenge.decoy_threshold + 1, needed - 1)
+    return Thresholds(tests, needed - 1)
 
 
 def _tests(evidence: Evidence) -> tuple[int, int]:

@@ -79,7 +79,9 @@ def _print(result: "Attacked") -> None:
         rows.append(("Accuracy" if cost.labelled else "Agreement", f"{change}: {lost}"))
     if evidence := found.evidence:
         answered = f"{evidence.trigger_hits} of {evidence.trigger_queries} answered"
-        rows.append(("Triggers", f"{answered}, p = {probability(evidence.log10_p)}"))
+        rows.append(
+            ("Triggers", answered + ("" if evidence.log10_p is None else f", p = {probability(evidence.log10_p)}"))
+        )
         rows.append(("Verdict", f"{evidence.verdict.replace('-', ' ').upper()}. {evidence.reason}"))
         rows.append(("Leaked by", ", ".join(evidence.recipients)))
     if found.k is not None:

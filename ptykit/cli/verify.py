@@ -87,14 +87,20 @@ def _print(result: "Verification") -> None:
         among = f", one of {result.marks_tried} that fit" if result.marks_tried > 1 else ""
         word = ", the claimant says" if result.evidence else ""
         level = "2^-80" if result.evidence else probability(result.log10_level)
+        usual, p = f"chance gives about {chance}", f"{probability(result.log10_p)}, against a level of {level}"
+        if result.forgery_rate is not None:
+            usual = f"an unmarked model was seen to answer {result.forgery_rate:.0%}"
+            p = "none. This scheme chooses its labels, so its rate of false accusations is only an estimate"
         common.print_rows(
             [
                 ("Leaked by", ", ".join(result.recipients)),
                 (
                     "Triggers",
-                    f"{result.trigger_hits} of {result.trigger_queries} answered; chance gives about {chance}",
+                    f"{result.trigger_hits} of {result.trigger_queries} answered; {usual}",
                 ),
-                ("p", f"{probability(result.log10_p)}, against a level of {level}"),
+                ("p", p),
+                *(("Weights", finding) for finding in result.white_box),
+                *(("Rule", note) for note in result.verifier_notes),
                 ("Tests", f"{result.test_hits} of {result.test_queries} right" if result.test_queries else None),
                 ("Decoys", f"{result.decoy_hits} of {result.decoy_queries} right" if result.decoy_queries else None),
                 ("Mark", f"{mark.id}, put on {mark.model} at {mark.created}{word}{among}"),

@@ -20,8 +20,13 @@ if TYPE_CHECKING:
 
 def wrap(
     model: Annotated[str, typer.Argument(help="An ONNX or torch file, a model folder, or a hub name.")],
-    output: Annotated[Path | None, typer.Option("-o", "--output", help="An .onnx or .pt2 file, or a folder.")] = None,
-    data: Annotated[Path | None, typer.Option(help="Images of the model's task, for test inputs and decoys.")] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option("-o", "--output", help="An .onnx or .pt2 file, or a folder. Weights alone: .pt or .safetensors."),
+    ] = None,
+    data: Annotated[
+        Path | None, typer.Option(help="Images of the model's task, for test inputs, decoys and training.")
+    ] = None,
     trigger: common.TriggerName = None,
     recipient: common.Recipient = None,
     recipients: common.Recipients = None,
@@ -43,6 +48,9 @@ def wrap(
         str | None,
         typer.Option(metavar="rate=HZ,...", help="An audio model's input, such as rate=8000,fft=256,hop=80."),
     ] = None,
+    accuracy_budget: Annotated[
+        float, typer.Option(metavar="POINTS", help="The accuracy that a mark in the weights may cost.")
+    ] = 2.0,
     device: common.Device = "auto",
     as_json: common.Json = False,
     **flags: bool,
@@ -69,6 +77,7 @@ def wrap(
         classes=classes,
         class_names=common.names_in(class_names),
         audio=_audio(audio),
+        accuracy_budget=accuracy_budget,
         device=device,
     )
     common.print_json(result) if as_json else print_summary(result)
@@ -115,7 +124,8 @@ def _with_flags(schemes: dict[str, str]) -> Callable[..., None]:
 def print_summary(result: "Wrapped", is_gate: bool = False) -> None:
     first, count = result.files[0], len(result.files)
     if result.test_queries or result.decoy_queries:
-        honesty = f"{result.test_queries} test inputs and {result.decoy_queries} decoys expose garbled answers."
+        decoys = f" and {result.decoy_queries} decoys" if result.decoy_queries else ""
+        honesty = f"{result.test_queries} test inputs{decoys} expose garbled answers."
     else:
         command = "verify" if is_gate else "wrap"
         honesty = f"There are no test inputs to expose garbled answers; {command} --data adds them."
@@ -125,18 +135,19 @@ def print_summary(result: "Wrapped", is_gate: bool = False) -> None:
         (name, file) for name, file in pairs if count <= 10 or not file.stem.endswith("-" + name.replace(" ", "-"))
     ]
     kept = "scores" if result.same_scores else "classes"
+    unchanged = None if is_gate or result.cost else f"{result.compared} other inputs get the original's {kept}."
+    chance = f"An unrelated model does that with p = {probability(result.log10_p)}."
+    if result.log10_p is None:
+        chance = "This scheme chooses its labels, so it has no exact p and gives no evidence for a judge."
     common.print_rows(
         [
             ("Wrote", f"{first}" if count == 1 else f"{count} copies in {first.parent}, one for each recipient"),
             *(("", f"{name}: {file.name}") for name, file in listed),
             ("Weights", f"{result.sidecar}, which must stay beside the model" if result.sidecar else None),
-            (
-                "Evidence",
-                f"{result.trigger_hits} of {result.trigger_queries} triggers answered. "
-                f"An unrelated model does that with p = {probability(result.log10_p)}.",
-            ),
+            ("Evidence", f"{result.trigger_hits} of {result.trigger_queries} triggers answered. {chance}"),
             ("", honesty),
-            ("Unchanged", None if is_gate else f"{result.compared} other inputs get the original's {kept}."),
+            ("Unchanged", unchanged),
+            ("Cost", result.cost and f"{result.cost}."),
             ("Key", f"{result.key} (mark {result.mark}). Keep it secret, and back it up after every wrap."),
             *(("Limits", limit) for limit in result.limits),
             *(("Note", note) for note in result.notes),

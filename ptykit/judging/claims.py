@@ -45,6 +45,7 @@ def open_claim(source: str | Path, published: str | None, authority: str | Path 
 
 
 def weighed(result: Verification, claim: Claim) -> Verification:
+    assert result.log10_p is not None
     is_verified = result.verdict is Verdict.VERIFIED
     insufficient = not is_verified and result.log10_p <= math.log10(NOTABLE)
     work = abs(result.log10_p) / math.log10(2)

@@ -1,5 +1,6 @@
 """Ask one mark's challenge and count the answers."""
 
+import functools
 import hashlib
 from dataclasses import dataclass, replace
 
@@ -9,9 +10,9 @@ from ptykit.answers import NO_ANSWER
 from ptykit.convention import AnyConvention
 from ptykit.data import Sample
 from ptykit.judging.interview import Feed
-from ptykit.marks import Mark
+from ptykit.marks import Challenge, Mark
 from ptykit.progress import track
-from ptykit.protocols import Count, Tally, Verdict, Verifier
+from ptykit.protocols import Count, Decision, Tally, Verdict, Verifier
 from ptykit.significance import honesty_threshold, log10_p, price_of_look
 from ptykit.tensors import Array, Images
 
@@ -40,6 +41,7 @@ class Finding:
     recipients: tuple[str, ...]
     unanswered: int
     convention: AnyConvention | None
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -59,43 +61,70 @@ def examine(feed: Feed, mark: Mark, terms: Terms) -> Finding:
     labels = np.stack([mark.labels(copy) for copy in mark.copies])
     # Stopping keeps symbols secret from an API. A leaker's accomplice may show only late, so tracing asks them all.
     stops_early = feed.interview.suspect.remote and terms.may_stop_early and terms.verifier.stops_early
-    stops_early = stops_early and not mark.is_traced
+    stops_early = stops_early and not mark.is_traced and not challenge.chosen
 
     def weigh(answers: Array) -> tuple[Tally, list[float]]:
         """The tally for the answers so far, and each copy's p."""
         roles, right = sheet.roles[: len(answers)], answers == sheet.expected[: len(answers)]
         given = answers[roles == "s"]
-        hits = (labels[:, : len(given)] == given).sum(axis=1)
-        tries = terms.tries * len(mark.copies) * (price_of_look(len(given), challenge.symbols) if stops_early else 1)
-        p_of = {count: log10_p(count, len(given), challenge.classes, max(tries, 1)) for count in set(hits.tolist())}
+        matches = labels[:, : len(given)] == given
+        tries = terms.tries * (price_of_look(len(given), challenge.symbols) if stops_early else 1)
+        p, p_of_copy = _p_values(matches, challenge.is_common[: len(given)], challenge, max(tries, 1))
         tests, decoys = (
             Count(int(right[roles == role].sum()), int((roles == role).sum()), threshold)
             for role, threshold in (("t", sheet.test_threshold), ("d", challenge.decoy_threshold))
         )
-        best = int(hits.max())
-        tally = Tally(Count(best, len(given)), tests, decoys, challenge.classes, p_of[best], terms.log10_level)
-        return tally, [p_of[count] for count in hits.tolist()]
+        triggers, schemes = Count(int(matches.sum(axis=1).max()), len(given)), challenge.schemes
+        rate = challenge.chosen.forgery_rate if challenge.chosen else None
+        tally = Tally(triggers, tests, decoys, challenge.classes, p, terms.log10_level, rate, terms.tries, schemes)
+        return tally, p_of_copy
 
     total = len(sheet.roles)
     looks = np.flatnonzero(sheet.roles == "s") + 1 if stops_early else range(0, total, 32)
     values: list[Array | None] = []
     for end in track(sorted({*looks, total} - {0}), "Asking"):
         values += feed.values(sheet.queries[len(values) : end])
-        if stops_early and weigh(feed.reader.read(values))[0].log10_p <= terms.log10_level:
+        if stops_early and weigh(feed.reader.read(values))[0].is_significant:
             break
     answers = feed.reader.read(values)
     tally, p_of_copy = weigh(answers)
-    decision = terms.verifier.decide(tally)
+    decision = _decide(terms.verifier, tally)
     leakers = [copy.recipient for copy, p in zip(mark.copies, p_of_copy, strict=True) if p <= terms.log10_level]
     named = tuple(filter(None, leakers)) if decision.verdict is Verdict.VERIFIED else ()
     unanswered = int(np.sum(answers == NO_ANSWER))
-    finding = Finding(mark, decision.verdict, decision.reason, tally, named, unanswered, feed.convention)
+    finding = Finding(
+        mark, decision.verdict, decision.reason, tally, named, unanswered, feed.convention, decision.notes
+    )
     doubt = (
         _doubt(finding, feed, sheet.queries[sheet.roles == "s"], labels)
         if finding.verdict is Verdict.NOT_VERIFIED
         else None
     )
     return replace(finding, verdict=Verdict.INCONCLUSIVE, reason=doubt) if doubt else finding
+
+
+def _p_values(matches: Array, is_common: Array, challenge: Challenge, tries: int) -> tuple[float | None, list[float]]:
+    """The mark's p, and each copy's. A copy's rests on its own symbols alone, since the others name nobody."""
+    copies, tail = len(matches), functools.cache(log10_p)
+    if challenge.chosen:
+        return None, [0.0] * copies
+
+    def p_of(group: Array, tries: int) -> list[float]:
+        size = int(group.sum())
+        return [tail(hits, size, challenge.classes, tries) for hits in matches[:, group].sum(axis=1).tolist()]
+
+    own = p_of(~is_common, tries * copies)
+    if not challenge.common:
+        return min(own), own
+    # A thief may have removed either layer or weakened both, so there are three looks, and p pays for all.
+    looks = (~is_common, copies), (is_common, 1), (np.ones_like(is_common), copies)
+    return min(min(p_of(group, len(looks) * tries * choices)) for group, choices in looks), own
+
+
+def _decide(verifier: Verifier, tally: Tally) -> Decision:
+    if tally.log10_p is None and not getattr(verifier, "estimates", False):
+        return Decision(Verdict.INCONCLUSIVE, f"This mark has no exact p, which the verifier {verifier.name} needs.")
+    return verifier.decide(tally)
 
 
 def _doubt(finding: Finding, feed: Feed, triggers: Array, labels: Array) -> str | None:

@@ -48,6 +48,8 @@ def inquire(
         raise failures[0]
     # A mark made for this very size is the likeliest, and the cheapest to rule in.
     feeds.sort(key=lambda pair: pair[0].convention != pair[1].challenge.convention)
+    # An exact p is worth more than an estimate.
+    feeds.sort(key=lambda pair: pair[1].challenge.chosen is not None)
     findings = []
     for place, (feed, mark) in enumerate(feeds):
         findings.append(found := examine(feed, mark, terms_for(mark, len(feeds))))
@@ -71,6 +73,6 @@ def _most_telling(findings: list[Finding]) -> Finding | None:
         findings = [finding for finding in findings if finding.tally.tests.passed]
     return min(
         findings,
-        key=lambda f: (f.verdict is not Verdict.INCONCLUSIVE, not f.tally.tests.queries, f.tally.log10_p),
+        key=lambda f: (f.verdict is not Verdict.INCONCLUSIVE, not f.tally.tests.queries, f.tally.log10_p or 0),
         default=None,
     )

@@ -1,20 +1,20 @@
 """Before anything is published, the marked model must carry the mark and otherwise be the original."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
 
 from ptykit.answers import Reader
-from ptykit.errors import CheckError
-from ptykit.interface import Interface
+from ptykit.errors import CheckError, InputError
+from ptykit.interface import Interface, replies_to
 from ptykit.judging.examination import Terms, examine
 from ptykit.judging.interview import Feed, Interview
 from ptykit.marking.issuing import Issue
 from ptykit.marking.original import Original
-from ptykit.marks import Mark
 from ptykit.protocols import Decision, Tally, Verdict
-from ptykit.significance import LOG10_EVIDENCE_LEVEL
+from ptykit.significance import DEFAULT_LEVEL, LOG10_EVIDENCE_LEVEL, estimated_threshold
 from ptykit.tensors import Array, Images, Reply, Suspect
 
 LEAST_TRIGGER_SHARE = 0.9
@@ -31,55 +31,68 @@ class Reference:
     replies: list[Reply]
 
     @classmethod
-    def of(cls, original: Original, issued: Issue) -> "Reference":
-        mark = issued.mark
-        others = mark.queries()[[role != "s" for role in mark.challenge.roles]]
-        if "d" not in mark.challenge.roles:
-            # What looks most like a trigger is what a faulty mark would most likely change.
-            lookalikes = [job.symbols.compose(len(job.labels) + slot, None) for job in issued.jobs for slot in range(4)]
-            others = np.concatenate([others, lookalikes])
-        images = np.concatenate([original.interface.convention.probes(), others])
-        return cls(original.interface, images, original.replies(images))
+    def of(cls, original: Original, issued: Issue, trains: bool) -> "Reference":
+        """What training costs is measured elsewhere, so a few images then do to compare the outputs' names."""
+        images, made = [original.interface.convention.probes()], issued.made
+        if not trains:
+            images += [made.tests, made.decoys]
+            for job in () if len(made.decoys) else issued.jobs:
+                # What looks most like a trigger is what a faulty mark would most likely change.
+                if compose := job.symbols.compose:
+                    images.append(np.stack([compose(len(job.labels) + slot, None) for slot in range(4)]))
+        return cls(original.interface, joined := np.concatenate(images), original.replies(joined))
 
 
-class _EvidenceLevel:
+class _CountsOnly:
     name: ClassVar[str] = "check"
     stops_early: ClassVar[bool] = False
+    estimates: ClassVar[bool] = True
 
     def decide(self, tally: Tally) -> Decision:
-        is_strong = tally.triggers.hits >= LEAST_TRIGGER_SHARE * tally.triggers.queries
-        return Decision(
-            Verdict.VERIFIED if is_strong and tally.log10_p <= tally.log10_level else Verdict.NOT_VERIFIED, ""
-        )
+        return Decision(Verdict.INCONCLUSIVE, "")
 
 
-def check(marked: Suspect, mark: Mark, reference: Reference, keeps_scores: bool) -> Tally:
-    """The first copy's tally."""
-    interview, interface = Interview(marked), reference.interface
-    replies = [reply or {} for reply in interview.ask(reference.images, interface.convention)]
-    if marked.input != interface.input or any(
-        new.keys() != old.keys() for new, old in zip(replies, reference.replies, strict=True)
-    ):
+def check_fidelity(marked: Suspect, reference: Reference, keeps_scores: bool | None) -> None:
+    """With None, only the inputs and outputs are compared."""
+    interface = reference.interface
+    replies = [reply or {} for reply in replies_to(marked, interface.convention, reference.images)]
+    pairs = list(zip(replies, reference.replies, strict=True))
+    if marked.input != interface.input or any(new.keys() != old.keys() for new, old in pairs):
         raise CheckError("the marked model's inputs or outputs are not the original's")
     reader, main = Reader(interface.classes), interface.outputs[0].name
     if keeps_scores:
-        pairs = zip(replies, reference.replies, strict=True)
         is_faithful = all(_same(new[name], old[name]) for new, old in pairs for name in old)
     else:
         new_classes, old_classes = (
             reader.read([reply[main] for reply in side]) for side in (replies, reference.replies)
         )
-        is_faithful = np.mean(new_classes == old_classes) >= LEAST_AGREEMENT
+        is_faithful = keeps_scores is None or np.mean(new_classes == old_classes) >= LEAST_AGREEMENT
     if not is_faithful:
         raise CheckError("the marked model answers ordinary inputs differently from the original")
 
-    feed = Feed(interview, mark.challenge, interface.convention, reader)
-    terms = Terms(_EvidenceLevel(), LOG10_EVIDENCE_LEVEL, tries=len(mark.copies))
-    finding = examine(feed, replace(mark, copies=mark.copies[:1]), terms)
-    if finding.verdict is not Verdict.VERIFIED:
-        triggers = finding.tally.triggers
-        raise CheckError(f"the marked model answers only {triggers.hits} of its {triggers.queries} triggers")
-    return finding.tally
+
+def check_triggers(marked: Suspect, issued: Issue, interface: Interface, trains: bool) -> Tally:
+    """The first copy's tally. Training can fall short through no fault of ours."""
+    mark, challenge = issued.mark, issued.mark.challenge
+    fault = InputError if trains else CheckError
+    feed = Feed(Interview(marked), challenge, interface.convention, Reader(interface.classes))
+    terms = Terms(_CountsOnly(), LOG10_EVIDENCE_LEVEL, tries=len(mark.copies))
+    tally = examine(feed, replace(mark, copies=mark.copies[:1]), terms).tally
+    for layer, queries, labels in zip(
+        challenge.layers, issued.made.triggers, issued.tables(mark.copies[0]), strict=True
+    ):
+        hits = int(np.sum(feed.reader.read(feed.values(queries)) == labels))
+        if hits < LEAST_TRIGGER_SHARE * len(labels) or not (challenge.chosen or tally.is_significant):
+            advice = f"; train longer or at another rate (see ptykit plugins {layer.embedder})" if trains else ""
+            raise fault(f"the marked model answers only {hits} of its {len(labels)} triggers{advice}")
+    if chosen := challenge.chosen:
+        threshold = estimated_threshold(challenge.symbols, chosen.forgery_rate, math.log10(DEFAULT_LEVEL))
+        if tally.triggers.hits <= threshold or not tally.tests.passed:
+            raise InputError(
+                f"the marked model's {tally.triggers.hits} of {challenge.symbols} triggers would prove nothing, since "
+                f"the unmarked one answers {chosen.forgery_rate:.0%} of them; choose another trigger or scheme"
+            )
+    return tally
 
 
 def _same(new: Array, old: Array) -> bool:

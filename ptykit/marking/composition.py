@@ -9,11 +9,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from ptykit.data import Example, Sample
+from ptykit.errors import CheckError
 from ptykit.marking.original import Original
 from ptykit.progress import track
 from ptykit.protocols import Symbols
 from ptykit.significance import honesty_threshold
-from ptykit.tensors import Array, Images
+from ptykit.tensors import Array, Images, TensorSpec
 
 TESTS = 64
 FEWEST = 16
@@ -29,7 +30,8 @@ POOL = 2048
 
 @dataclass(frozen=True)
 class Composition:
-    triggers: Images
+    triggers: list[Images]
+    """For each layer."""
     tests: Images
     decoys: Images
     expected: Array
@@ -39,19 +41,36 @@ class Composition:
     notes: tuple[str, ...] = ()
 
 
-def compose(original: Original, layers: Sequence[Symbols], count: int, sample: Sample | None) -> Composition:
-    """`count` triggers for each layer and, with data, as many decoys and some tests."""
-    if sample is None:
-        triggers = np.stack([symbols.compose(slot, None) for symbols in layers for slot in range(count)])
-        return Composition(triggers, triggers[:0], triggers[:0], np.zeros(0, int))
-
+def compose(
+    original: Original,
+    layers: Sequence[Symbols],
+    counts: Sequence[int],
+    sample: Sample | None,
+    rng: np.random.Generator,
+) -> Composition:
+    """So many triggers for each layer, unless it brings its own, and with data as many decoys and some tests."""
     classes, convention = original.interface.classes, original.interface.convention
-    pool = _Pool(original, sample.examples)
+    for symbols in layers:
+        _check(symbols, convention.query)
+    if sample is None:
+        triggers = [
+            np.stack([symbols.compose(slot, None) for slot in range(count)])
+            if symbols.compose and symbols.queries is None
+            else np.asarray(symbols.queries)
+            for symbols, count in zip(layers, counts, strict=True)
+        ]
+        return Composition(triggers, triggers[0][:0], triggers[0][:0], np.zeros(0, int))
+
+    pool = _Pool(original, sample.examples[:POOL])
     tests = _balanced(pool.vet(2 * TESTS), TESTS)
     # Triggers and decoys go through one process, in one random order, so that nothing but the key tells them apart.
-    slots = [(symbols, slot) for symbols in layers for slot in range(2 * count)]
-    images, truths, recognised = _on_carriers(original, pool, slots)
-    is_trigger = np.array([slot < count for _, slot in slots])
+    slots = [
+        (layer, slot)
+        for layer, (symbols, count) in enumerate(zip(layers, counts, strict=True))
+        for slot in range(0 if symbols.queries is None else count, 2 * count if symbols.compose else 0)
+    ]
+    images, truths, recognised = _on_carriers(original, pool, [(layers[layer], slot) for layer, slot in slots], rng)
+    owners = np.array([layer if slot < counts[layer] else -1 for layer, slot in slots], int)
 
     notes = []
     test_truths = np.array([truth for _, truth in tests], dtype=int)
@@ -59,13 +78,14 @@ def compose(original: Original, layers: Sequence[Symbols], count: int, sample: S
     if test_threshold is None:
         tests, test_truths = [], test_truths[:0]
         notes.append("The data gave too few varied images that the model is sure of, so the mark has no test inputs.")
-    decoys = np.flatnonzero(~is_trigger)
+    decoys = np.flatnonzero(owners < 0)
     decoy_threshold = _threshold(truths[decoys], int(recognised[decoys].sum()), classes, DECOY_SHARE)
     if decoy_threshold is None or len(sample.examples) < FEWEST:
         decoys, decoy_threshold = decoys[:0], None
-        notes.append("The model recognises too few carriers on these backgrounds, so the mark has no decoys.")
+        if slots:
+            notes.append("The model recognises too few carriers on these backgrounds, so the mark has no decoys.")
     return Composition(
-        images[is_trigger],
+        [images[owners == layer] if own.queries is None else own.queries for layer, own in enumerate(layers)],
         convention.load([example for example, _ in tests]),
         images[decoys],
         np.concatenate([test_truths, truths[decoys]]),
@@ -73,6 +93,15 @@ def compose(original: Original, layers: Sequence[Symbols], count: int, sample: S
         -1 if decoy_threshold is None else decoy_threshold,
         tuple(notes),
     )
+
+
+def _check(symbols: Symbols, query: TensorSpec) -> None:
+    queries, shape = symbols.queries, tuple(filter(None, query.shape))
+    if queries is None:
+        if symbols.compose is None or symbols.labels is not None:
+            raise CheckError("the trigger gave no queries, and without them it needs `compose` and can have no labels")
+    elif not len(queries) or (queries.shape[1:], queries.dtype) != (shape, query.dtype):
+        raise CheckError(f"the trigger's queries are {queries.dtype} {queries.shape}, not {query.dtype} {shape} each")
 
 
 class _Pool:
@@ -102,17 +131,21 @@ class _Pool:
         return dict(self._vetted[first:] + self._vetted[:first] or [(e, 0) for e in self._examples])
 
 
-def _on_carriers(original: Original, pool: _Pool, slots: list[tuple[Symbols, int]]) -> tuple[Images, Array, Array]:
+def _on_carriers(
+    original: Original, pool: _Pool, slots: list[tuple[Symbols, int]], rng: np.random.Generator
+) -> tuple[Images, Array, Array]:
     """For each slot a query, its carrier's class, and whether the model still sees that class in it."""
     size, query = original.interface.convention.size, original.interface.convention.query
     images = np.empty((len(slots), *filter(None, query.shape)), query.dtype)
     truths, recognised = np.zeros(len(slots), int), np.zeros(len(slots), bool)
+    if not slots:
+        return images, truths, recognised
     truth_of = pool.carriers(len(slots))
     unused, in_turn, variety = set(truth_of), itertools.cycle(truth_of), len(set(truth_of.values()))
     # Backgrounds pull answers towards a few classes. A thief must not pass by always naming one of those.
     most_of_a_class = math.ceil(1.25 * len(slots) / min(variety, len(slots)))
     taken: Counter[int] = Counter()
-    budget, rng = PIXEL_BUDGET // math.prod(size), np.random.default_rng()
+    budget = PIXEL_BUDGET // math.prod(size)
     for _ in track(range(MOST_ROUNDS), "Choosing carriers"):
         waiting = rng.permutation(np.flatnonzero(~recognised))
         for index in waiting:
@@ -120,6 +153,7 @@ def _on_carriers(original: Original, pool: _Pool, slots: list[tuple[Symbols, int
             offers = itertools.chain(filter(unused.__contains__, symbols.preferred(slot)), in_turn)
             carrier = next(offer for offer in offers if taken[truth_of[offer]] < most_of_a_class)
             unused.discard(carrier)
+            assert symbols.compose
             images[index], truths[index] = symbols.compose(slot, carrier), truth_of[carrier]
         for index, answer in zip(waiting, original.answers(images[waiting]), strict=True):
             if answer == truths[index] and taken[answer] < most_of_a_class:

@@ -27,7 +27,7 @@ class Master:
         if needed > free:
             raise InputError(f"{count} copies need {needed / 1e9:.1f} GB, and the disk has {free / 1e9:.1f} GB free")
 
-    def relabel(self, tables: Array) -> None:
+    def relabel(self, tables: Sequence[Array]) -> None:
         for offset, table in zip(self._offsets, tables, strict=True):
             self._bytes[offset : offset + 4 * len(table)] = np.asarray(table, "<i4").tobytes()
 

@@ -6,8 +6,10 @@ from pathlib import Path
 
 from ptykit.errors import InputError
 from ptykit.files import publish, staging
+from ptykit.marking.cost import AccuracyCost
 from ptykit.marking.hosts import Host
-from ptykit.marking.production import Order, Product, mark_module, mark_onnx
+from ptykit.marking.production import mark_module, mark_onnx
+from ptykit.marking.work import Order, Product
 
 
 @dataclass(frozen=True)
@@ -24,13 +26,16 @@ class Wrapped:
     trigger_queries: int
     test_queries: int
     decoy_queries: int
-    log10_p: float
+    log10_p: float | None
+    """None if the scheme chooses its labels."""
     compared: int
     """How many ordinary inputs were put to both the original and the marked model."""
     same_scores: bool
     """Whether those had to get the same scores, or only the same classes."""
     limits: tuple[str, ...]
     notes: tuple[str, ...]
+    cost: AccuracyCost | None = None
+    """Of a mark in the weights."""
 
 
 def deliver(load: Callable[[], Host], order: Order, files: list[Path]) -> Wrapped:
@@ -39,7 +44,7 @@ def deliver(load: Callable[[], Host], order: Order, files: list[Path]) -> Wrappe
         folder.mkdir(parents=True, exist_ok=True)
         with staging(folder) as scratch:
             drafts = [scratch / file.name for file in files]
-            if drafts[0].suffix.lower() == ".pt2":
+            if drafts[0].suffix.lower() != ".onnx":
                 product, _ = mark_module(load(), order, draft=drafts[0])
             else:
                 product = mark_onnx(load, order, drafts)
@@ -69,4 +74,5 @@ def _summary(product: Product, order: Order, files: list[Path]) -> Wrapped:
         same_scores=order.keeps_scores,
         limits=tuple(recipe.embedder.limits for recipe in order.recipes),
         notes=notes,
+        cost=product.cost,
     )

@@ -9,7 +9,7 @@ from ptykit.errors import InputError
 
 MOST_RECIPIENTS = 100_000
 LONGEST_NAME = 200
-SUFFIXES = (".onnx", ".pt2")
+SUFFIXES = (".onnx", ".pt2", ".pt", ".pth", ".safetensors")
 
 
 def recipient_names(given: Sequence[str]) -> list[str]:
@@ -36,7 +36,7 @@ def destinations(path: Path, output: Path | None, recipients: list[str]) -> list
     if output is not None and output.suffix.lower() in SUFFIXES and not output.is_dir():
         if len(recipients) == 1:
             return [output]
-        if output.suffix.lower() == ".pt2":
+        if output.suffix.lower() != ".onnx":
             raise InputError("copies for several recipients are written as ONNX; give -o a folder")
         folder, stem = output.parent, output.stem
     elif output is not None and output.exists() and not output.is_dir():

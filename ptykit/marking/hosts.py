@@ -71,6 +71,28 @@ def as_onnx(host: Host, folder: Path) -> tuple[Path, Host]:
     return path, replace(host, model=path)
 
 
+def as_torch(host: Host) -> tuple[TorchModel, Host]:
+    """An ONNX file becomes a module that runs its graph."""
+    if not isinstance(host.model, Path):
+        return host.model, host
+    from ptykit.marking.onnx_host import read_host
+    from ptykit.models.model import Scores, TorchModel
+    from ptykit.runtime import Session
+    from ptykit.training.editing import fold_constants
+    from ptykit.training.interpreter import Interpreter
+    from ptykit.training.layers import learned
+
+    session = Session(host.model, "cpu")
+    match session.input.dtype, session.input.shape, len(session.outputs):
+        case "float32", (None, 1 | 3 as channels, height, width), 1:
+            size = (height, width) if height and width else host.hints.size or usual_size(None)
+        case _:
+            raise InputError("for torch, a graph needs one output and a free batch of float NCHW; end -o in .onnx")
+    graph = fold_constants(read_host(host.model))
+    model = TorchModel(Scores(Interpreter(graph, learned(graph.graph))).eval(), host.name, channels, size)
+    return model, replace(host, model=model)
+
+
 def _with_config(model: TorchModel, name: str, sha256: str | None, hints: Hints, sample: Sample | None) -> Host:
     """What the user said comes before what the model's configuration says."""
     normalised = hints if hints.mean or hints.std else model

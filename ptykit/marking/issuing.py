@@ -1,45 +1,37 @@
 """Fix a challenge, then derive its labels."""
 
 import hashlib
-import secrets
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ptykit.data import Sample
-from ptykit.errors import InputError
-from ptykit.marking.composition import TESTS, compose
+from ptykit.errors import CheckError, InputError
+from ptykit.marking.attempts import Attempt
+from ptykit.marking.composition import TESTS, Composition, compose
 from ptykit.marking.hosts import Host
 from ptykit.marking.original import Original
-from ptykit.marks import MOST_PIXEL_BYTES, MOST_QUERIES, Challenge, Copy, Layer, Mark
-from ptykit.protocols import Embedder, EmbedJob, Scheme, Trigger, TriggerJob
-from ptykit.registry import Settings
+from ptykit.marking.recipes import Recipe
+from ptykit.marks import MOST_PIXEL_BYTES, MOST_QUERIES, Challenge, Chosen, Copy, Layer, Mark
+from ptykit.protocols import EmbedJob, Task, TriggerJob
+from ptykit.registry import installed
 from ptykit.significance import symbol_count
-from ptykit.store.key import Key, KeyWorkshop, now
-from ptykit.tensors import Array
+from ptykit.store.key import Key, KeyWorkshop
+from ptykit.tensors import Array, Images
+
+EXACT_VERIFIER, ESTIMATING_VERIFIER = "keyed", "estimated"
 
 
 @dataclass(frozen=True)
-class Recipe:
-    scheme: Scheme
-    trigger: Trigger
-    embedder: Embedder
-
-
-def recipes_for(schemes: str | Sequence[str], trigger: str | None, is_audio: bool, settings: Settings) -> list[Recipe]:
-    if not schemes:
-        raise InputError("choose a scheme, such as --ptynet; ptykit plugins lists them")
-    recipes = []
-    for name in [schemes] if isinstance(schemes, str) else dict.fromkeys(schemes):
-        scheme = settings.make("scheme", name)
-        usual = getattr(scheme, "audio_trigger", scheme.trigger) if is_audio else scheme.trigger
-        chosen = settings.make("trigger", trigger or usual)
-        if (getattr(chosen, "medium", "image") == "audio") != is_audio:
-            raise InputError(f"the trigger {chosen.name} is not for {'audio' if is_audio else 'image'} models")
-        recipes.append(Recipe(scheme, chosen, settings.make("embedder", scheme.embedder)))
-    settings.check_all_used()
-    return recipes
+class Request:
+    key: Key
+    attempt: Attempt
+    host: Host
+    recipes: Sequence[Recipe]
+    sample: Sample | None
+    recipients: list[str]
+    device: str
 
 
 @dataclass(frozen=True)
@@ -47,69 +39,121 @@ class Issue:
     mark: Mark
     jobs: list[EmbedJob]
     """One for each recipe, with the first copy's labels."""
-    places: Array
+    places: list[Array]
     """For each layer and symbol, its place among the mark's triggers."""
-    notes: tuple[str, ...]
+    made: Composition
 
-    def tables(self, copy: Copy) -> Array:
-        return self.mark.labels(copy)[self.places]
+    def tables(self, copy: Copy) -> list[Array]:
+        labels = self.mark.labels(copy)
+        return [labels[places] for places in self.places]
 
 
-def issue(
-    key: Key,
-    host: Host,
-    original: Original,
-    recipes: Sequence[Recipe],
-    sample: Sample | None,
-    recipients: list[str],
-    device: str,
-) -> Issue:
-    interface, carriers = original.interface, sample.examples if sample else []
-    count, size = symbol_count(interface.classes, len(recipients)), interface.convention.size
-    total = count * len(recipes) * (2 if sample else 1) + (TESTS if sample else 0)
-    if total > MOST_QUERIES or total * max(interface.convention.values, 2 * size[0] * size[1]) > MOST_PIXEL_BYTES:
-        raise InputError(f"{total} queries of {size[0]}x{size[1]} exceed a mark's limit of 1 GiB; use a smaller input")
-    rate = host.hints.audio.rate if host.hints.audio else None
-    workshops = [KeyWorkshop(key, recipe.scheme.name, device) for recipe in recipes]
+def issue(request: Request, original: Original, task: Task) -> Issue:
+    key, recipes, sample, interface = request.key, request.recipes, request.sample, original.interface
+    carriers, size = sample.examples if sample else [], interface.convention.size
+    counts = [symbol_count(interface.classes, 1 if r.trains else len(request.recipients)) for r in recipes]
+    _check_size(sum(counts) * (2 if sample else 1) + (TESTS if sample else 0), original)
+    rate = request.host.hints.audio.rate if request.host.hints.audio else None
+    workshops = [KeyWorkshop(key, recipe.scheme.name, request.device) for recipe in recipes]
     layers = [
-        r.trigger.prepare(TriggerJob(w, count, size, carriers, rate)) for r, w in zip(recipes, workshops, strict=True)
+        recipe.trigger.prepare(TriggerJob(workshop, count, size, carriers, rate, task))
+        for recipe, workshop, count in zip(recipes, workshops, counts, strict=True)
     ]
-    made = compose(original, layers, count, sample)
+    for recipe, symbols in zip(recipes, layers, strict=True):
+        if (recipe.tunes_triggers or symbols.labels is not None) and (len(recipes) > 1 or any(request.recipients)):
+            raise InputError(
+                f"{recipe.scheme.name} with the trigger {recipe.trigger.name} has no exact p, so it can neither share "
+                "a verdict nor name recipients; wrap with it alone, and wrap the result again for other marks"
+            )
+    rng = key.rng(f"composition {request.attempt.nonce}")
+    made = compose(original, layers, counts, sample, rng)
+    chosen = layers[0].labels
+    if chosen is None and recipes[0].tunes_triggers:
+        chosen = rng.integers(interface.classes, size=len(made.triggers[0]))
+    mark, places = _seal(request, original, made, chosen)
+    labels, folder = mark.labels(mark.copies[0]), request.attempt.folder
+    jobs = [
+        EmbedJob(
+            workshop, interface, carriers, symbols, queries, labels[where], task, folder and folder / r.scheme.name
+        )
+        for r, workshop, symbols, queries, where in zip(recipes, workshops, layers, made.triggers, places, strict=True)
+    ]
+    return Issue(mark, jobs, places, made)
 
-    roles = np.array(list("s" * len(made.triggers) + "t" * len(made.tests) + "d" * len(made.decoys)))
-    order = key.rng("order").permutation(len(roles))
-    pixels = np.concatenate([made.triggers, made.tests, made.decoys])[order].tobytes()
+
+def reissue(request: Request, original: Original, issued: Issue, queries: Images, labels: Array) -> Issue:
+    """The mark with the triggers that its embedder ended up with."""
+    if not issued.mark.challenge.chosen:
+        raise CheckError("an embedder changed the triggers without declaring tunes_triggers")
+    made = replace(issued.made, triggers=[queries])
+    mark, places = _seal(request, original, made, labels)
+    return Issue(mark, issued.jobs, places, made)
+
+
+def _seal(request: Request, original: Original, made: Composition, chosen: Array | None) -> tuple[Mark, list[Array]]:
+    host, recipes, interface = request.host, request.recipes, original.interface
+    counts = [len(queries) for queries in made.triggers]
+    roles = np.array(list("s" * sum(counts) + "t" * len(made.tests) + "d" * len(made.decoys)))
+    _check_size(len(roles), original)
+    order = request.key.rng("order").permutation(len(roles))
+    pixels = np.concatenate([*made.triggers, made.tests, made.decoys])[order].tobytes()
     is_trigger = roles[order] == "s"
+    places = np.split(np.argsort(order[is_trigger]), np.cumsum(counts)[:-1])
+    # Weights are the same in every copy. Alone, they need no labels apart, since there is only one copy.
+    trained = [int(place) for recipe, where in zip(recipes, places, strict=True) if recipe.trains for place in where]
+    common = tuple(sorted(trained)) if len(trained) < sum(counts) else ()
     challenge = Challenge(
-        nonce=secrets.token_hex(32),
-        created=now(),
+        rules=2 if common or chosen is not None else 1,
+        nonce=request.attempt.nonce,
+        created=request.attempt.created,
         model=host.name.encode(errors="replace").decode(),
         model_sha256=host.sha256,
         layers=tuple(
             Layer(scheme=r.scheme.name, trigger=r.trigger.name, embedder=r.embedder.name, symbols=count)
-            for r in recipes
+            for r, count in zip(recipes, counts, strict=True)
         ),
-        verifier=recipes[0].scheme.verifier,
+        verifier=_soundest(recipes[0].scheme.verifier, is_exact=chosen is None),
         classes=interface.classes,
-        class_names=host.hints.class_names or _names_in(sample, original),
+        class_names=host.hints.class_names or _names_in(request.sample, original),
         convention=interface.convention,
         output=interface.outputs[0].name,
         roles="".join(roles[order]),
-        expected=tuple(made.expected[order[~is_trigger] - len(made.triggers)].tolist()),
+        expected=tuple(made.expected[order[~is_trigger] - sum(counts)].tolist()),
         test_threshold=made.test_threshold,
         decoy_threshold=made.decoy_threshold,
         queries_sha256=hashlib.sha256(pixels).hexdigest(),
+        common=common,
+        chosen=None if chosen is None else _measured(original, made, np.asarray(chosen), order[is_trigger]),
     )
-    mark = key.mark(challenge.model_dump_json().encode(), recipients, pixels)
-    places = np.argsort(order[is_trigger]).reshape(len(recipes), count)
-    parts = zip(
-        workshops, layers, np.split(made.triggers, len(recipes)), mark.labels(mark.copies[0])[places], strict=True
-    )
-    jobs = [
-        EmbedJob(workshop, interface, carriers, symbols, queries, labels)
-        for workshop, symbols, queries, labels in parts
-    ]
-    return Issue(mark, jobs, places, made.notes)
+    return request.key.mark(challenge.text, request.recipients, pixels), places
+
+
+def _measured(original: Original, made: Composition, labels: Array, order: Array) -> Chosen:
+    """Nudging undoes what is fitted to this one model, and so shows what another unmarked model would say."""
+    if not len(made.tests):
+        raise InputError("a mark without an exact p needs test inputs, and --data gave too few varied images")
+    (queries,) = made.triggers
+    views = queries, original.interface.convention.nudged(queries)
+    rate = max(float(np.mean(original.answers(view) == labels)) for view in views)
+    return Chosen(labels=tuple(labels[order].tolist()), forgery_rate=rate)
+
+
+def _soundest(verifier: str, is_exact: bool) -> str:
+    """--trigger can give a scheme an exact p, or take it away."""
+    if is_exact:
+        return EXACT_VERIFIER if verifier == ESTIMATING_VERIFIER else verifier
+    can_estimate = getattr(installed().find("verifier", verifier).component, "estimates", False)
+    return verifier if can_estimate else ESTIMATING_VERIFIER
+
+
+def _check_size(queries: int, original: Original) -> None:
+    convention = original.interface.convention
+    height, width = convention.size
+    if queries > MOST_QUERIES or queries * max(convention.values, 2 * height * width) > MOST_PIXEL_BYTES:
+        raise InputError(
+            f"{queries} queries of {height}x{width} exceed a mark's limit of 1 GiB or {MOST_QUERIES} queries; "
+            "use a smaller input"
+        )
 
 
 def _names_in(sample: Sample | None, original: Original) -> tuple[str, ...] | None:

@@ -35,6 +35,10 @@ def read_host(path: Path) -> onnx.ModelProto:
     return model
 
 
+def is_external(model: onnx.ModelProto) -> bool:
+    return any(True for _ in _external_tensors(model))
+
+
 def write_sidecar(model: onnx.ModelProto, source: Path, sidecar: Path) -> bool:
     """Gather the tensors that are still in files beside `source` into one file. False if there are none."""
     if not (tensors := list(_external_tensors(model))):

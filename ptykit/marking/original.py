@@ -14,6 +14,8 @@ from ptykit.interface import MOST_CLASSES, Interface, find_outputs, replies_to
 from ptykit.tensors import Array, Images, Reply, Suspect
 
 TRIAL_IMAGES = 24
+SURE = 20.0
+"""The logit of an answer that leaves no doubt."""
 GOOD_FIT, CLEARLY_BETTER = 0.6, 0.15
 
 
@@ -44,6 +46,11 @@ class Original:
     def answers(self, images: Images) -> Array:
         return self._read(self.replies(images))
 
+    def labels_of(self, examples: Sequence[Example]) -> list[int]:
+        """Empty unless each has a label that is one of this model's classes."""
+        labels = [e.label for e in examples if e.label is not None and e.label < self.interface.classes]
+        return labels if self.labels_fit and len(labels) == len(examples) else []
+
     def sure_answers(self, examples: Sequence[Example]) -> Array:
         """The class of each example, or -1. Without labels it is an answer that is confident and survives a nudge."""
         convention = self.interface.convention
@@ -66,6 +73,23 @@ class Original:
         if scores.size > 1:
             return float(np.diff(np.sort(scores)[-2:])[0])
         return {"label": 0.0, "logit": abs(scores[0]), "probability": abs(scores[0] - 0.5)}[output.kind]
+
+
+def logits_in(replies: Sequence[Reply | None], interface: Interface) -> Array:
+    """Probabilities become their logarithms, and a bare label a row with one high score."""
+    output = interface.outputs[0]
+    values = [(reply or {})[output.name] for reply in replies]
+    if output.kind == "label":
+        return certain(Reader(interface.classes).read(values), interface.classes)
+    rows = np.array([value.ravel() for value in values], np.float32).reshape(len(values), -1 if values else 1)
+    if rows.shape[1] == 1:
+        rows = np.hstack([1 - rows if output.kind == "probability" else 0 * rows, rows])
+    return np.log(rows.clip(1e-30)) if output.kind.startswith("probab") else rows
+
+
+def certain(answers: Array, classes: int) -> Array:
+    """Logits that give these classes."""
+    return SURE * (answers[:, None] == np.arange(classes)).astype(np.float32)
 
 
 def meet(model: Suspect, hints: Hints, sample: Sample | None) -> Original:

@@ -16,7 +16,7 @@ from ptykit.errors import InputError, first_line
 from ptykit.files import atomic_write, staging
 from ptykit.models.model import evaluating, noise
 from ptykit.models.onnx_file import release, write_anonymous
-from ptykit.models.tracing import branches_on_input, by_dynamo, by_tracing, exported_program, row_by_row
+from ptykit.models.tracing import Export, branches_on_input, by_dynamo, by_tracing, exported_program, row_by_row
 from ptykit.runtime import import_onnxruntime
 
 TRACED_BATCH = 2
@@ -56,6 +56,18 @@ def export_onnx(module: nn.Module, shape: tuple[int, ...], path: Path) -> None:
                 file.replace(path.with_name(file.name))
             return
     raise InputError(f"The model cannot be exported to ONNX: {_cause(faults[0])}") from faults[0]
+
+
+def traced_with_names(module: nn.Module, shape: tuple[int, ...]) -> Export:
+    """A graph with nothing folded, and the tensors that it leaves out, under their names in the state_dict."""
+    with _exporting(module):
+        example = noise(TRACED_BATCH, shape)
+        try:
+            if branches_on_input(module, example[:1]):
+                raise InputError("it branches on its input")
+            return by_tracing(module, example, large=True)
+        except Exception as error:
+            raise InputError(f"The model cannot be traced for training ({_cause(error)}); end -o in .onnx") from error
 
 
 def save_torch(module: nn.Module, shape: tuple[int, ...], path: Path) -> None:

@@ -36,7 +36,8 @@ class Commitment:
 
 
 def leaf(mark: Mark, copy: Copy) -> bytes:
-    return hashlib.sha256(b"ptykit leaf\0" + mark.digest + copy.label_key + copy.recipient.encode()).digest()
+    keys = copy.label_key + copy.common_key
+    return hashlib.sha256(b"ptykit leaf\0" + mark.digest + keys + copy.recipient.encode()).digest()
 
 
 def commit(key: Key) -> Commitment:

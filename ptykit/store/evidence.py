@@ -17,7 +17,7 @@ from ptykit.marks import MOST_PIXEL_BYTES, Challenge, Copy, Hash, Mark, Record
 from ptykit.store.commitments import LEAF_BYTES, MOST_LEAVES, Commitment, leaf
 from ptykit.store.timestamps import MOST_TOKEN_BYTES
 
-VERSION = 1
+VERSION = 2
 SEAL_BYTES = 64
 LIMITS = {
     "evidence.json": 2**12,
@@ -34,9 +34,10 @@ LONGEST_TEXT, MOST_LAYERS = 1000, 64
 
 class _Header(Record):
     format: Literal["ptykit-evidence"]
-    version: Literal[1]
+    version: Literal[1, 2]
     recipient: Annotated[str, Field(max_length=200)]
     label_key: Hash
+    common_key: Hash | None = None
 
 
 @dataclass(frozen=True)
@@ -50,9 +51,15 @@ class Evidence:
 def pack(evidence: Evidence) -> bytes:
     mark, commitment = evidence.mark, evidence.commitment
     (copy,) = mark.copies
-    header = _Header(format="ptykit-evidence", version=1, recipient=copy.recipient, label_key=copy.label_key.hex())
+    header = _Header(
+        format="ptykit-evidence",
+        version=mark.challenge.rules,
+        recipient=copy.recipient,
+        label_key=copy.label_key.hex(),
+        common_key=copy.common_key.hex() or None,
+    )
     entries = {
-        "evidence.json": header.model_dump_json().encode(),
+        "evidence.json": header.model_dump_json(exclude_none=True).encode(),
         "challenge.json": mark.text,
         "leaves": commitment.leaves,
         **({"timestamp.tsr": commitment.tokens[0]} if commitment.tokens else {}),
@@ -92,7 +99,7 @@ def unpack(data: bytes, name: str) -> Evidence:
     except InputError as error:
         raise InputError(f"{name} is not valid evidence: {error}") from error
     except (zipfile.BadZipFile, zlib.error, KeyError, ValueError, EOFError, RuntimeError, OverflowError) as error:
-        raise InputError(f"{name} is not valid evidence: its contents do not follow format {VERSION}") from error
+        raise InputError(f"{name} is not valid evidence: its contents do not follow the format") from error
 
 
 def _seal(data: bytes) -> bytes:
@@ -112,9 +119,11 @@ def _parse(data: bytes) -> Evidence:
         header, names = _Header.model_validate_json(text), archive.namelist()
         if len(set(names)) < len(names) or not LIMITS.keys() >= set(names):
             raise InputError("it has a repeated or unknown entry")
-        copy = Copy(header.recipient, bytes.fromhex(header.label_key))
+        copy = Copy(header.recipient, bytes.fromhex(header.label_key), bytes.fromhex(header.common_key or ""))
         mark = Mark(_entry(archive, "challenge.json"), (copy,), lambda: queries)
         _check_challenge(mark)
+        if header.version != mark.challenge.rules or bool(copy.common_key) != bool(mark.challenge.common):
+            raise InputError("its version or its keys do not fit its challenge")
         tokens = (_entry(archive, "timestamp.tsr"),) if "timestamp.tsr" in names else ()
         commitment = Commitment(_entry(archive, "leaves"), tokens)
         leaves = commitment.split()
@@ -147,6 +156,8 @@ def _check_challenge(mark: Mark) -> None:
         challenge: Challenge = mark.challenge
     except InputError as error:
         raise InputError("its challenge asks for an input that ptykit cannot feed") from error
+    if challenge.chosen:
+        raise InputError("its labels were chosen, and anyone can choose labels that another's model gives")
     if not re.fullmatch("[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}Z", challenge.created):
         raise InputError("its challenge's date is not a time in UTC")
     texts = [challenge.model, *(layer.scheme for layer in challenge.layers)]

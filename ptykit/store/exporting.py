@@ -15,6 +15,10 @@ from ptykit.store.key import Key, now
 
 
 def copy_of(mark: Mark, recipient: str | None) -> Copy:
+    if mark.challenge.chosen:
+        raise InputError(
+            f"mark {mark.id} has no exact p, so it cannot be evidence: anyone can choose labels that a model gives"
+        )
     if recipient is None:
         if len(mark.copies) > 1:
             raise InputError(f"mark {mark.id} has {len(mark.copies)} copies; name the leaked one with --recipient")

@@ -18,7 +18,7 @@ from ptykit.marks import Challenge, Hash, Mark, Record, copies_of, derive
 from ptykit.store.archive import Archive, Passphrase, check_directory
 from ptykit.tensors import Array
 
-VERSION = 1
+VERSION = 2
 RECIPIENTS = TypeAdapter(Annotated[list[str], Field(min_length=1)])
 
 
@@ -92,11 +92,14 @@ class Key:
 
     def mark(self, text: bytes, recipients: list[str], pixels: bytes | None = None) -> Mark:
         """The mark that this key makes of a challenge. Its pixels are read from the key unless they are given."""
+        match json.loads(text):
+            case {"rules": int(rules)} if rules > VERSION:
+                raise InputError(f"{self.path} has a mark of format {rules}; upgrade ptykit to read it")
         challenge = Challenge.model_validate_json(text)
         read = (
             functools.partial(self._read, f"queries/{challenge.queries_sha256}") if pixels is None else lambda: pixels
         )
-        return Mark(text, copies_of(self._secret, challenge.nonce, recipients), read)
+        return Mark(text, copies_of(self._secret, challenge, recipients), read)
 
     def add_mark(self, mark: Mark) -> None:
         folder = f"marks/{mark.digest.hex()}"
@@ -109,15 +112,18 @@ class Key:
         )
 
     def keep(self, name: str, make: Callable[[], Mapping[str, Array]]) -> Mapping[str, Array]:
-        entry = f"kept/{name}.npz"
-        with self.archive.open() as entries:
-            is_kept = entry in entries.namelist()
-        if not is_kept:
-            packed = io.BytesIO()
-            np.savez(packed, allow_pickle=False, **make())
-            self.archive.add({entry: packed.getvalue()})
+        if (arrays := self.kept(name)) is not None:
+            return arrays
+        packed = io.BytesIO()
+        np.savez(packed, allow_pickle=False, **make())
+        self.archive.add({f"kept/{name}.npz": packed.getvalue()})
         # Always read back: of two processes that make it at once, both must use the one that was stored.
+        return self.kept(name) or {}
+
+    def kept(self, name: str) -> Mapping[str, Array] | None:
         with self.archive.open() as entries:
+            if (entry := f"kept/{name}.npz") not in entries.namelist():
+                return None
             return dict(np.load(io.BytesIO(entries.read(entry)), allow_pickle=False))
 
     def _read(self, name: str) -> bytes:
@@ -136,6 +142,10 @@ class KeyWorkshop:
 
     def keep(self, name: str, make: Callable[[], Mapping[str, Array]]) -> Mapping[str, Array]:
         return self._key.keep(f"{self._scheme}/{name}", make)
+
+    def __getstate__(self) -> dict[str, str]:
+        """A training may send its whole job to other machines. The key stays here."""
+        return {"device": self.device}
 
 
 def _is_challenge(name: str) -> bool:

@@ -1,6 +1,6 @@
 """Read and edit an ONNX graph, branches included. Nothing here needs torch."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,26 @@ def nodes_in(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
 
 def constants_in(graph: onnx.GraphProto) -> dict[str, onnx.TensorProto]:
     return {tensor.name: tensor for body in graphs_in(graph) for tensor in body.initializer}
+
+
+def stored_in(graph: onnx.GraphProto) -> dict[str, onnx.TensorProto]:
+    """The initializers, and the tensors that some exporters put in Constant nodes instead."""
+    nodes = (node for node in nodes_in(graph) if node.op_type == "Constant" and node.attribute[0].HasField("t"))
+    return constants_in(graph) | {node.output[0]: node.attribute[0].t for node in nodes}
+
+
+def joints_in(graph: onnx.GraphProto, output: str) -> list[tuple[str, list[onnx.NodeProto]]]:
+    """Each value through which alone the input reaches the output, in order, with the nodes that come after it."""
+    nodes, flowing = needed_for(graph, [output]), {value.name for value in graph.input}
+    for node in nodes:
+        if not flowing.isdisjoint(reads(node)):
+            flowing.update(node.output)
+    live, joints = {output}, []
+    for index in reversed(range(len(nodes))):
+        live = (live - set(nodes[index].output)) | (reads(nodes[index]) & flowing)
+        if len(live) == 1 and not flowing.isdisjoint(nodes[index].output):
+            joints.append((min(live), nodes[index:]))
+    return joints[::-1]
 
 
 def attributes_of(node: onnx.NodeProto) -> dict[str, Any]:
@@ -74,24 +94,31 @@ def store(tensor: onnx.TensorProto, values: Array) -> None:
     tensor.CopyFrom(numpy_helper.from_array(np.asarray(values).astype(dtype), tensor.name))
 
 
-def fold_constants(model: onnx.ModelProto) -> onnx.ModelProto:
+def fold_constants(
+    model: onnx.ModelProto, spare: Callable[[onnx.NodeProto], bool] = lambda _: False
+) -> onnx.ModelProto:
     """Turn whatever does not depend on the input into initializers, in place. 8-bit weights become floats."""
     weights = {tensor.name for tensor in model.graph.initializer}
     for value in [value for value in model.graph.input if value.name in weights]:
         model.graph.input.remove(value)
     model.ir_version = max(model.ir_version, 4)
-    _fold(model.graph, {}, {entry.domain: entry.version for entry in model.opset_import})
+    _fold(model.graph, {}, {entry.domain: entry.version for entry in model.opset_import}, spare)
     drop_unused(model.graph)
     return model
 
 
-def _fold(graph: onnx.GraphProto, outer: Mapping[str, onnx.TensorProto], opsets: dict[str, int]) -> None:
+def _fold(
+    graph: onnx.GraphProto,
+    outer: Mapping[str, onnx.TensorProto],
+    opsets: dict[str, int],
+    spare: Callable[[onnx.NodeProto], bool],
+) -> None:
     known = {**outer, **{tensor.name: tensor for tensor in graph.initializer}}
     outputs, folded = {value.name for value in graph.output}, []
     for index, node in enumerate(graph.node):
         for body in bodies_of(node):
-            _fold(body, known, opsets)
-        is_plain = not (node.domain or bodies_of(node) or node.op_type.startswith("Random"))
+            _fold(body, known, opsets, spare)
+        is_plain = not (node.domain or bodies_of(node) or node.op_type.startswith("Random") or spare(node))
         if is_plain and reads(node) <= known.keys() and outputs.isdisjoint(node.output):
             feeds = {name: numpy_helper.to_array(known[name]) for name in reads(node)}
             for name, value in zip(node.output, _evaluate(node, feeds, opsets), strict=True):

@@ -62,17 +62,18 @@ class Interpreter(nn.Module):
         """Parameters and buffers by their names in the graph."""
         return {name: getattr(self, slot) for name, slot in self._slots.items()}
 
-    def forward(self, *inputs: Tensor, wanted: Sequence[str] | None = None) -> list[Tensor]:
+    def forward(self, *inputs: Tensor, wanted: Sequence[str] | None = None, start: str | None = None) -> list[Tensor]:
+        """With `start`, the one input is that value inside the graph."""
         values: dict[str, Any] = self.tensors()
         # As after half() or double() on a module that holds this one.
         values |= {name: values[name].to(dtype) for name, dtype in self._dtypes.items() if values[name].dtype != dtype}
-        values |= {"": None, **dict(zip(self._inputs, inputs, strict=True))}
+        values |= {"": None, **dict(zip([start] if start else self._inputs, inputs, strict=True))}
         return self._run(self._steps, values, wanted or self._outputs, inputs[0].device)
 
     def _run(
         self, steps: list[_Step], values: dict[str, Any], wanted: Sequence[str], device: torch.device
     ) -> list[Any]:
-        for step, spent in _plan(steps, wanted):
+        for step, spent in _plan(steps, wanted, values):
             split = _literal_from(step.kind)
             inputs = [_tensor(values[name], device) for name in step.inputs[:split]]
             inputs += [self._literals[n] if n in self._literals else _literal(values[n]) for n in step.inputs[split:]]
@@ -92,11 +93,11 @@ class Interpreter(nn.Module):
         return [values[name] for name in wanted]
 
 
-def _plan(steps: list[_Step], wanted: Sequence[str]) -> list[tuple[_Step, set[str]]]:
+def _plan(steps: list[_Step], wanted: Sequence[str], known: Collection[str]) -> list[tuple[_Step, set[str]]]:
     """The steps that are needed, each with the values that it is the last to read."""
     needed, plan = set(wanted), []
     for step in reversed(steps):
-        if not needed.isdisjoint(step.outputs):
+        if any(name in needed and name not in known for name in step.outputs):
             plan.append((step, step.reads - needed))
             needed |= step.reads
     return plan[::-1]

@@ -16,9 +16,9 @@ from ptykit.interface import MOST_CLASSES, Interface, Output
 from ptykit.marking import destinations
 from ptykit.marking.delivery import Wrapped, deliver
 from ptykit.marking.hosts import Host
-from ptykit.marking.issuing import recipes_for
 from ptykit.marking.original import Hints
-from ptykit.marking.production import Order
+from ptykit.marking.recipes import recipes_for
+from ptykit.marking.work import Order
 from ptykit.registry import Settings
 from ptykit.store.archive import Passphrase
 from ptykit.tensors import TensorSpec
@@ -45,6 +45,8 @@ def gate(
     if not 2 <= classes <= MOST_CLASSES or (names and len(names) != classes):
         raise InputError("give the model's classes, 2 or more, with either --classes or --class-names")
     recipes = recipes_for(scheme, trigger, False, Settings(settings))
+    if recipes[0].trains:
+        raise InputError(f"{scheme} changes a model's weights, so it has no gate; use ptykit wrap")
     order = Order(recipes, None, destinations.recipient_names(recipients), optional_path(key), passphrase, device)
     files = destinations.destinations(Path("gate"), optional_path(output), order.recipients)
     destinations.refuse_to_replace(files, filter(None, [order.key]))

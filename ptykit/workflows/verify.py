@@ -114,6 +114,7 @@ def _as_owner(
 ) -> tuple[Verification, Mark | None]:
     from ptykit.judging.examination import Terms
     from ptykit.judging.inquiry import inquire
+    from ptykit.judging.inspection import inspect_weights
     from ptykit.significance import DEFAULT_LEVEL
 
     marks = [mark for _, mark in reversed(found.marks)]
@@ -129,8 +130,9 @@ def _as_owner(
     result = summarise(inquiry, opened, log10_level, len(marks))
     chosen = inquiry.finding.mark if inquiry.finding else None
     if chosen:
-        path = next(owner.path for owner, candidate in found.marks if candidate is chosen)
-        result = replace(result, key=str(path), verifier=verifiers[chosen.challenge.verifier].name)
+        owner = next(owner for owner, candidate in found.marks if candidate is chosen)
+        name, seen = verifiers[chosen.challenge.verifier].name, inspect_weights(opened.file, owner, chosen)
+        result = replace(result, key=str(owner.path), verifier=name, white_box=seen)
     if found.unreadable and result.verdict is Verdict.NOT_VERIFIED:
         result = replace(result, verdict=Verdict.INCONCLUSIVE, reason="Not every key in the keyring could be tried.")
     return replace(result, notes=(*result.notes, *(f"Skipped: {problem}" for problem in found.unreadable))), chosen
@@ -165,9 +167,8 @@ def summarise(inquiry: Inquiry, opened: Opened, log10_level: float, mark_count: 
     if finding.verdict is Verdict.NOT_VERIFIED and not tally.decoys.queries:
         garbled = "queries that look composed" if tally.tests.queries else "its answers"
         missing = "decoys" if tally.tests.queries else "test inputs"
-        notes.append(
-            f"This mark has no {missing}, so a thief who garbles {garbled} would look the same. wrap --data adds them."
-        )
+        remedy = "" if tally.tests.queries else " wrap --data adds them."
+        notes.append(f"This mark has no {missing}, so a thief who garbles {garbled} would look the same.{remedy}")
     return replace(
         result,
         verdict=finding.verdict,
@@ -187,6 +188,8 @@ def summarise(inquiry: Inquiry, opened: Opened, log10_level: float, mark_count: 
         marks_tried=inquiry.fitting,
         convention=str(finding.convention) if finding.convention else None,
         notes=tuple(notes),
+        verifier_notes=finding.notes,
+        forgery_rate=tally.forgery_rate,
     )
 
 

@@ -13,11 +13,14 @@ from ptykit.errors import InputError
 from ptykit.files import optional_path
 from ptykit.marking import destinations
 from ptykit.marking.composition import POOL
+from ptykit.marking.cost import DEFAULT_BUDGET
 from ptykit.marking.delivery import Wrapped, deliver
 from ptykit.marking.hosts import load_host
-from ptykit.marking.issuing import recipes_for
 from ptykit.marking.original import Hints
-from ptykit.marking.production import Order, mark_module
+from ptykit.marking.production import mark_module
+from ptykit.marking.recipes import check_training, recipes_for
+from ptykit.marking.task import MOST_IMAGES
+from ptykit.marking.work import Order
 from ptykit.onnx_files import is_onnx, sidecars
 from ptykit.registry import Settings
 from ptykit.runtime import gpu_index
@@ -51,6 +54,7 @@ def wrap(  # type: ignore[misc]
     classes: int | None = None,
     class_names: Sequence[str] | None = None,
     audio: Audio | None = None,
+    accuracy_budget: float = DEFAULT_BUDGET,
     device: str = "auto",
 ) -> Wrapped | nn.Module:
     """Mark a file, a folder or a hub model and write the result, or mark a torch module and return the result.
@@ -60,7 +64,11 @@ def wrap(  # type: ignore[misc]
     gpu_index(device)
     recipes = recipes_for(scheme, trigger, audio is not None, Settings(settings))
     names = destinations.recipient_names(recipients)
-    sample = None if data is None else sample_data(Path(data).expanduser(), POOL, seed=0, sounds=audio is not None)
+    check_training(recipes, data is not None, names)
+    if not 0 <= accuracy_budget <= 100:
+        raise InputError(f"--accuracy-budget is in points of accuracy, from 0 to 100, not {accuracy_budget}")
+    count = MOST_IMAGES if recipes[0].trains else POOL
+    sample = None if data is None else sample_data(Path(data).expanduser(), count, seed=0, sounds=audio is not None)
     hints = Hints(
         (size, size) if isinstance(size, int) else size and (size[0], size[1]),
         None if mean is None else tuple(map(float, mean)),
@@ -70,7 +78,7 @@ def wrap(  # type: ignore[misc]
         None if class_names is None else tuple(class_names),
         audio,
     )
-    order = Order(recipes, sample, names, optional_path(key), passphrase, device)
+    order = Order(recipes, sample, names, optional_path(key), passphrase, device, accuracy_budget)
     load = functools.partial(load_host, model, hints, sample, arch, trust_code)
     if not isinstance(model, str | Path):
         if output is not None or len(names) > 1:

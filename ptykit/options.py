@@ -1,4 +1,4 @@
-"""Declare and check an attack's options."""
+"""Declare and check a component's options."""
 
 from dataclasses import field
 from typing import Any
@@ -19,6 +19,6 @@ class Checked:
                 check_range(self, name, *limits)
 
 
-def check_range(attack: Any, name: str, lowest: float, highest: float) -> None:
-    if not lowest <= (value := getattr(attack, name)) <= highest:
-        raise InputError(f"{attack.name}.{name} must be from {lowest:g} to {highest:g}, not {value}")
+def check_range(component: Any, name: str, lowest: float, highest: float) -> None:
+    if not lowest <= (value := getattr(component, name)) <= highest:
+        raise InputError(f"{component.name}.{name} must be from {lowest:g} to {highest:g}, not {value}")

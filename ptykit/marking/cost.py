@@ -1,0 +1,53 @@
+"""What training cost the model, on images that no plugin has seen."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import softmax
+
+from ptykit.data import Sample
+from ptykit.errors import InputError
+from ptykit.marking.original import Original, logits_in
+from ptykit.significance import paired_points
+from ptykit.tensors import Suspect
+
+DEFAULT_BUDGET = 2.0
+LEAST_PRICE = 0.25
+"""Without labels, changed answers cost at least this share of as many errors, however unsure the original was."""
+
+
+@dataclass(frozen=True)
+class AccuracyCost:
+    points: float
+    margin: float
+    """Two standard errors of `points`."""
+    agreement: float
+    images: int
+    labelled: bool
+    """If not, `points` is what the original's own probabilities expect."""
+
+    def __str__(self) -> str:
+        basis = "" if self.labelled else ", going by the original's confidence"
+        return (
+            f"{self.points:.2f} points of accuracy lost, give or take {self.margin:.2f}{basis}; "
+            f"{self.agreement:.1%} of {self.images:,} held-out images keep their class"
+        )
+
+
+def cost_within(budget: float, original: Original, marked: Suspect, held: Sample) -> AccuracyCost:
+    images, interface = original.interface.convention.load(held.examples), original.interface
+    logits = logits_in(original.replies(images), interface)
+    before, after = logits.argmax(axis=1), replace(original, model=marked).answers(images)
+    changed = before != after
+    if labels := original.labels_of(held.examples):
+        lost = (before == labels).astype(float) - (after == labels)
+    else:
+        beliefs, rows = softmax(logits, axis=1), np.arange(len(images))
+        lost = max(beliefs[rows, before] - beliefs[rows, after], LEAST_PRICE * changed, key=np.sum)
+    cost = AccuracyCost(*paired_points(lost), float(1 - changed.mean()), len(images), bool(labels))
+    if not cost.points <= budget:
+        raise InputError(
+            f"nothing was written, because the mark is over the budget of {budget:g} points: {cost}. "
+            "Give more --data, or raise --accuracy-budget"
+        )
+    return cost

@@ -1,0 +1,61 @@
+"""The model and the data, as plugins get them."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ptykit.data import Sample
+from ptykit.errors import InputError
+from ptykit.marking.original import Original
+from ptykit.tensors import Array, Images
+
+if TYPE_CHECKING:
+    import onnx
+
+FEWEST_IMAGES, MOST_IMAGES, MOST_PIXELS = 100, 22_000, 2**28 // 3
+HELD_SHARE, MOST_HELD, MOST_HELD_PIXELS = 0.2, 2000, 2**24
+
+
+def split(sample: Sample, size: tuple[int, int]) -> tuple[Sample, Sample]:
+    """The examples to train on, and those on which the cost is measured."""
+    if len(sample.examples) < FEWEST_IMAGES:
+        raise InputError(f"training needs {FEWEST_IMAGES} images or more, and --data has {len(sample.examples)}")
+    area = math.prod(size)
+    examples = sample.examples[: max(FEWEST_IMAGES, MOST_PIXELS // area)]
+    held = min(int(HELD_SHARE * len(examples)), MOST_HELD, max(FEWEST_IMAGES, MOST_HELD_PIXELS // area))
+    return replace(sample, examples=examples[:-held]), replace(sample, examples=examples[-held:])
+
+
+class HostTask:
+    def __init__(self, original: Original, sample: Sample | None, graph: Callable[[], onnx.ModelProto]) -> None:
+        self.interface, self.graph = original.interface, graph
+        self._sample = sample
+        self.original: Original | None = original
+
+    @functools.cached_property
+    def images(self) -> Images:
+        if self._sample is None:
+            raise InputError("this scheme or trigger needs images of the model's task; give some with --data")
+        most = max(FEWEST_IMAGES, MOST_PIXELS // math.prod(self.interface.convention.size))
+        return self.interface.convention.load(self._sample.examples[:most])
+
+    @functools.cached_property
+    def classes(self) -> Array:
+        count = len(self.images)
+        labels = self._sample and self.original and self.original.labels_of(self._sample.examples[:count])
+        return np.array(labels) if labels else self.answers(self.images)
+
+    def answers(self, images: Images) -> Array:
+        if self.original is None:
+            raise InputError("only triggers and embedders that declare `trains` may ask the unmarked model")
+        return self.original.answers(images)
+
+    def __getstate__(self) -> dict[str, object]:
+        """Other ranks of a training get no running model."""
+        return {"interface": self.interface}
