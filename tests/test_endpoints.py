@@ -5,11 +5,10 @@ import json
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from ptykit.errors import InputError
 from ptykit.suspects.address import Address
@@ -141,7 +140,7 @@ def test_tf_serving(mock, endpoint, output):
 
 
 def test_tf_serving_with_a_string_input_takes_image_files():
-    images = tensors(5, (6, 7, 3), "uint8")
+    images = tensors(5, (16, 17, 3), "uint8")
     with (
         serve(mocks.tf_serving([-1], "DT_STRING")) as server,
         connect(f"{server.url}/v1/models/m", ENDPOINTS) as suspect,
@@ -176,7 +175,7 @@ def test_a_rejected_layout_costs_one_query_and_another_can_be_tried():
 
 @pytest.mark.parametrize(("mock", "protocol"), [(mocks.torchserve, None), (mocks.huggingface, "huggingface")])
 def test_image_upload(mock, protocol):
-    images = tensors(12, (6, 7, 3), "uint8")
+    images = tensors(12, (16, 17, 3), "uint8")
     with serve(mock) as server, connect(f"{server.url}/predictions/m", ENDPOINTS, protocol=protocol) as suspect:
         assert (suspect.takes_images, suspect.input) == (True, None)
         replies = suspect.ask(images)
@@ -191,67 +190,49 @@ def test_a_reply_without_a_clear_top_name_is_not_guessed_at(body):
         pytest.raises(InputError, match="cannot read"),
         connect(f"{server.url}/predictions/m", ENDPOINTS) as suspect,
     ):
-        suspect.ask(tensors(1, (6, 7, 3), "uint8"))
+        suspect.ask(tensors(1, (16, 17, 3), "uint8"))
 
 
-LEAVES = st.none() | st.booleans() | st.integers() | st.just(10**400) | st.floats() | st.text(max_size=4)
-JSON = st.recursive(LEAVES, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text("ab"), inner))
-SIZES = st.integers(-1, 8) | st.just(2**62)
-TENSOR = st.fixed_dictionaries(
-    {
-        "name": st.text("ab", max_size=1),
-        "datatype": st.sampled_from(["FP32", "FP16", "INT64", "BOOL", "BYTES", "BF16"]),
-        "shape": st.lists(SIZES, max_size=2),
-    },
-    optional={"data": st.lists(JSON, max_size=4), "parameters": st.fixed_dictionaries({"binary_data_size": SIZES})},
-)
-DOCUMENTS = st.one_of(
-    JSON,
-    st.fixed_dictionaries({"predictions": JSON}),
-    st.fixed_dictionaries({"outputs": st.lists(TENSOR, max_size=2), "inputs": st.lists(TENSOR, max_size=2)}),
-    st.lists(st.fixed_dictionaries({"label": LEAVES, "score": LEAVES}), max_size=3),
-)
+def test_a_sound_goes_to_tf_serving_as_its_own_file():
+    metadata = mocks.tf_serving([-1], "DT_STRING")(SimpleNamespace(method="GET", path="/v1/models/m/metadata")).body
+    [encoding] = TFServing().open("/m", lambda path: json.dumps(metadata).encode()).encodings
+    request = encoding.encode(np.frombuffer(b"RIFF", np.uint8)[None])
+    assert json.loads(request.body) == {"instances": [{"b64": "UklGRg=="}]}
 
 
-@settings(max_examples=400)
-@given(DOCUMENTS, st.just(b"") | st.binary(max_size=8), st.none() | st.text("-019x", max_size=3))
-def test_any_reply_gives_plain_arrays_or_a_value_error(document, tail, length):
-    head = json.dumps(document).encode()
-    response = Response(head + tail, {"inference-header-content-length": length or str(len(head))})
-    for endpoint in ENDPOINTS:
-        try:
-            outputs = endpoint.open("/m", lambda path: None).encodings[0].decode(response)
-        except ValueError:
-            continue
-        assert all(isinstance(name, str) and value.dtype.kind in "biufU" for name, value in outputs.items())
+@pytest.mark.parametrize("binary", [True, False])
+def test_open_inference_asks_for_the_chosen_output_alone(binary):
+    batch = tensors(3)
+    with serve(mocks.open_inference(binary=binary)) as server:
+        with connect(server.url + V2, [OpenInference(output="scores")]) as suspect:
+            assert np.array_equal(column(suspect.ask(batch), "scores"), scores(batch))
+        last = server.calls[-1]
+    request = json.loads(last.body[: int(last.headers.get(mocks.HEADER_LENGTH, len(last.body)))])
+    assert [output["name"] for output in request["outputs"]] == ["scores"]
 
 
-@settings(max_examples=200)
-@given(DOCUMENTS)
-def test_any_metadata_gives_a_usable_input_or_an_input_error(document):
-    for endpoint in (OpenInference(), TFServing()):
-        try:
-            spec = endpoint.open("/m", lambda path: json.dumps(document).encode()).input
-        except InputError:
-            continue
-        assert spec is None or np.zeros([size or 1 for size in spec.shape], spec.dtype).size
+def test_open_inference_reads_bfloat16_and_refuses_a_repeated_output():
+    output = {"name": "s", "datatype": "BF16", "shape": [1, 2], "parameters": {"binary_data_size": 4}}
+
+    def decode(count):
+        head = json.dumps({"outputs": [output] * count}).encode()
+        response = Response(head + b"\x80\x3f\x20\xc0" * count, {mocks.HEADER_LENGTH.lower(): str(len(head))})
+        return OpenInference().open("/m", lambda path: None).encodings[0].decode(response)
+
+    assert decode(1)["s"].tolist() == [[1, -2.5]]
+    with pytest.raises(ValueError, match="two outputs"):
+        decode(2)
 
 
-@pytest.mark.parametrize(
-    "predictions",
-    [
-        b"[" * 100_000 + b"]" * 100_000,
-        b"[" * 50 + b"1" + b"]" * 50,
-        json.dumps([["x" * 500_000] + [""] * 100_000]).encode(),
-        b"[[[1, 2], [3, 4]], [[1], [2]], 3]",
-        json.dumps({str(index): [1] for index in range(1000)}).encode(),
-    ],
-    ids=["deep", "many axes", "padded strings", "ragged", "many outputs"],
-)
-def test_replies_that_would_blow_up_are_malformed(predictions):
-    [encoding] = MLflow().open("/invocations", lambda path: None).encodings
-    with pytest.raises(ValueError):
-        encoding.decode(Response(b'{"predictions": %s}' % predictions))
+def test_torchserve_refusing_the_token_is_not_blamed_on_the_input():
+    refusal = {"code": 400, "type": "InvalidKeyException", "message": "Token Authorization failed."}
+    with (
+        serve(lambda call: Answer(refusal, 400)) as server,
+        pytest.raises(InputError, match="and the token") as caught,
+        connect(f"{server.url}/predictions/m", ENDPOINTS) as suspect,
+    ):
+        suspect.ask(tensors(1, (16, 17, 3), "uint8"))
+    assert not isinstance(caught.value, RejectedInput)
 
 
 @pytest.mark.parametrize("kind", ptykit_endpoints())

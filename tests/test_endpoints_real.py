@@ -14,7 +14,7 @@ from ptykit.runtime import Session
 from ptykit.suspects.endpoint import RejectedInput
 from ptykit.suspects.remote import connect
 from ptykit.tensors import TensorSpec
-from ptykit_endpoints import ptykit_endpoints
+from ptykit_endpoints import OpenInference, ptykit_endpoints
 from servers.mocks import tensors
 
 ENDPOINTS = [kind() for kind in ptykit_endpoints()]
@@ -81,6 +81,12 @@ def test_kserve_v1_answers_like_the_file(name, models, kserve_urls):
         assert suspect.input is None
         assert_rejects_another_layout(suspect)
         assert_answers_like_the_file(suspect, models[name], FORMS[name][0])
+
+
+def test_kserve_takes_a_request_for_one_output(models, kserve_urls):
+    with connect(kserve_urls["dynamic"], [OpenInference(output="label")]) as suspect:
+        local = Session(models["dynamic"], "cpu").ask(tensors(5))
+        assert suspect.ask(tensors(5)) == [{"label": reply["label"]} for reply in local]
 
 
 def test_kserve_does_not_know_the_model(kserve_urls):

@@ -4,15 +4,18 @@ import base64
 import html
 import json
 import logging
+import ssl
+import subprocess
 import traceback
 from urllib.parse import quote
 
+import numpy as np
 import pytest
 
 from ptykit.errors import InputError
 from ptykit.suspects.address import Address
 from ptykit.suspects.remote import connect
-from ptykit_endpoints import ptykit_endpoints
+from ptykit_endpoints import MLflow, ptykit_endpoints
 from servers import mocks
 from servers.mocks import Answer, serve, tensors
 
@@ -104,7 +107,7 @@ def test_an_ordinary_parameter_does_not_garble_labels():
         serve(lambda call: Answer({"1": 0.9, "2": 0.1})) as server,
         connect(f"{server.url}/predictions/m?version=1", ENDPOINTS) as suspect,
     ):
-        assert suspect.ask(tensors(1, (4, 4, 3), "uint8")) == [{"label": "1"}]
+        assert suspect.ask(tensors(1, (16, 16, 3), "uint8")) == [{"label": "1"}]
 
 
 @pytest.mark.parametrize("status", [301, 307])
@@ -171,3 +174,22 @@ def test_a_token_that_is_no_header_value_is_refused_without_being_quoted(token, 
     with pytest.raises(InputError, match="PTYKIT_TOKEN") as caught:
         Address("http://a.example/invocations")
     assert not leaks(str(caught.value))
+
+
+@pytest.mark.parametrize(("address", "is_trusted"), [("127.0.0.1", True), ("127.0.0.1", False), ("127.0.0.2", True)])
+def test_https_sends_nothing_until_the_certificate_checks_out(address, is_trusted, tmp_path, monkeypatch):
+    """`address` is the one that the certificate names."""
+    request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=mock -keyout key -out pem"
+    subprocess.run([*request.split(), "-addext", f"subjectAltName=IP:{address}"], cwd=tmp_path, check=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(tmp_path / "pem", tmp_path / "key")
+    if is_trusted:
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "pem"))
+    batch = tensors(20)
+    with serve(mocks.mlflow(), tls) as server, connect(f"{server.url}/invocations", [MLflow()]) as suspect:
+        if is_trusted and address == "127.0.0.1":
+            assert np.array_equal([reply["scores"] for reply in suspect.ask(batch)], mocks.scores(batch))
+        else:
+            with pytest.raises(InputError, match=r"CERTIFICATE_VERIFY_FAILED.*SSL_CERT_FILE"):
+                suspect.ask(batch)
+            assert not server.calls

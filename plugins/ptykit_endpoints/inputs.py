@@ -8,6 +8,7 @@ from dataclasses import replace
 from ptykit.errors import InputError
 from ptykit.tensors import TensorSpec
 from ptykit_endpoints.components import TensorOptions
+from ptykit_endpoints.replies import MOST_AXES
 
 DTYPES = ("float32", "float16", "float64", "uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64")
 LARGEST_BATCH = 1024
@@ -28,6 +29,8 @@ def settle_input(options: TensorOptions, declared: Sequence[TensorSpec]) -> Tens
         if options.dtype:
             raise InputError(f"{options.name}.dtype needs a shape: add --set {options.name}.shape=-1,3,224,224 or such")
         return None
+    if len(spec.shape) > MOST_AXES:
+        raise InputError(f"cannot send an input with {len(spec.shape)} axes: pass --set {options.name}.shape=...")
     if (spec.shape[0] or 1) > LARGEST_BATCH or math.prod(size or 1 for size in spec.shape) > LARGEST_INPUT:
         raise InputError(f"an input of shape {spec.shape} is too large to send: pass --set {options.name}.shape=...")
     return spec

@@ -11,7 +11,7 @@ from ptykit.suspects.endpoint import Encoding, Fetch, Request, Response, ServedM
 from ptykit.tensors import Array, TensorSpec
 from ptykit_endpoints.components import OpenInference
 from ptykit_endpoints.inputs import DTYPES, declared_shape, settle_input
-from ptykit_endpoints.replies import MOST_AXES, parse, select, to_array
+from ptykit_endpoints.replies import MOST_AXES, MOST_LETTERS, FirstFault, parse, select, to_array
 
 HEADER_LENGTH = "inference-header-content-length"
 DATATYPES = {name: name.upper().replace("FLOAT", "FP") for name in (*DTYPES, "bool")}
@@ -23,23 +23,23 @@ Size = Annotated[int, Field(ge=0, lt=2**31)]
 class DeclaredInput(BaseModel):
     name: str
     datatype: str
-    shape: list[int]
+    shape: Annotated[list[int], FirstFault]
 
 
 class Metadata(BaseModel):
-    inputs: list[DeclaredInput]
+    inputs: Annotated[list[DeclaredInput], FirstFault]
 
 
 class Output(BaseModel):
     name: str
     datatype: str
-    shape: list[Size] = Field(max_length=MOST_AXES)
+    shape: Annotated[list[Size], Field(max_length=MOST_AXES), FirstFault]
     data: list[Any] | None = None
     binary_size: Size | None = Field(default=None, validation_alias=AliasPath("parameters", "binary_data_size"))
 
 
 class Inference(BaseModel):
-    outputs: list[Output]
+    outputs: Annotated[list[Output], FirstFault]
 
 
 def describe(options: OpenInference, model_path: str, fetch: Fetch) -> ServedModel:
@@ -62,27 +62,37 @@ class Route:
     unbatched: bool
 
     def plain(self, batch: Array) -> Request:
-        body = {"inputs": [self._tensor(batch) | {"data": batch.ravel().tolist()}]}
+        body = {"inputs": [self._tensor(batch) | {"data": batch.ravel().tolist()}]} | self._requested(binary=False)
         return Request(self.path, json.dumps(body, separators=(",", ":")).encode())
 
     def binary(self, batch: Array) -> Request:
         data = batch.astype(batch.dtype.newbyteorder("<")).tobytes()
         tensor = self._tensor(batch) | {"parameters": {"binary_data_size": len(data)}}
         # Binary outputs too, because JSON cannot carry FP16.
-        header = json.dumps({"inputs": [tensor], "parameters": {"binary_data_output": True}}).encode()
+        body = {"inputs": [tensor], "parameters": {"binary_data_output": True}} | self._requested(binary=True)
+        header = json.dumps(body).encode()
         headers = {"content-type": "application/octet-stream", HEADER_LENGTH: str(len(header))}
         return Request(self.path, header + data, headers)
 
     def decode(self, response: Response) -> dict[str, Array]:
         end = int(response.headers.get(HEADER_LENGTH, len(response.body)))
+        if end < 0:
+            raise ValueError("its header has a negative length")
         outputs = {}
         for output in parse(Inference, response.body[:end]).outputs:
+            if output.name in outputs:
+                raise ValueError(f"it has two outputs named {output.name}")
             start, end = end, end + (output.binary_size or 0)
             outputs[output.name] = output, response.body[start:end]
         if end != len(response.body):
             raise ValueError("its length differs from what its header declares")
         arrays = {name: _read(*found) for name, found in select(outputs, self.output).items()}
         return {name: array[None] for name, array in arrays.items()} if self.unbatched else arrays
+
+    def _requested(self, binary: bool) -> dict[str, Any]:
+        """Naming the one output keeps the others, which may be huge, out of the reply."""
+        parameters = {"parameters": {"binary_data": True}} if binary else {}
+        return {"outputs": [{"name": self.output} | parameters]} if self.output else {}
 
     def _tensor(self, batch: Array) -> dict[str, Any]:
         shape = batch.shape[1:] if self.unbatched else batch.shape
@@ -110,11 +120,13 @@ def _read(output: Output, binary: bytes) -> Array:
         values = to_array(output.data or [])
     elif output.datatype == "BYTES":
         values = to_array(_strings(binary))
+    elif output.datatype == "BF16":
+        values = (np.frombuffer(binary, "<u2").astype(np.uint32) << 16).view(np.float32)
     elif output.datatype in NUMPY_NAMES:
         values = np.frombuffer(binary, np.dtype(NUMPY_NAMES[output.datatype]).newbyteorder("<"))
     else:
         raise ValueError(f"output {output.name} has the unknown type {output.datatype}")
-    if output.datatype.startswith("FP") and values.dtype.kind != "f":
+    if output.datatype.startswith(("FP", "BF")) and values.dtype.kind != "f":
         # JavaScript and Go write 1.0 as 1, and scores must not pass for labels.
         values = values.astype(np.float64)
     return values.reshape(output.shape)
@@ -122,8 +134,11 @@ def _read(output: Output, binary: bytes) -> Array:
 
 def _strings(binary: bytes) -> list[str]:
     """Each string follows its length, which takes four bytes."""
-    strings, end = [], 0
+    strings: list[str] = []
+    end = 0
     while end < len(binary):
+        if len(strings) == MOST_LETTERS:
+            raise ValueError("an output holds too much text")
         start = end + 4
         end = start + int.from_bytes(binary[end:start], "little")
         strings.append(binary[start:end].decode())

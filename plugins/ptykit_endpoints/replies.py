@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import numpy as np
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, GetCoreSchemaHandler, ValidationError
 
 from ptykit.suspects.endpoint import Response
 from ptykit.tensors import Array
@@ -16,9 +16,21 @@ MOST_AXES = 8
 MOST_OUTPUTS = 32
 # NumPy pads every string of an array to the longest, so a small reply could take gigabytes.
 MOST_LETTERS = 2**19
+# Parsing takes up to a hundred times the size of the text.
+MOST_VALUES, MOST_CONTAINERS = 2**20, 2**17
+
+
+class FirstFault:
+    """Spares pydantic an error for each of a million bad items. Its own FailFast refuses dicts in version 2.12."""
+
+    @staticmethod
+    def __get_pydantic_core_schema__(source: Any, handler: GetCoreSchemaHandler) -> Any:
+        return {**handler(source), "fail_fast": True}
 
 
 def parse(schema: type[Schema], body: bytes) -> Schema:
+    if body.count(b",") > MOST_VALUES or body.count(b"[") + body.count(b"{") > MOST_CONTAINERS:
+        raise ValueError("it holds too many values")
     try:
         return schema.model_validate_json(body)
     except ValidationError as error:
@@ -67,4 +79,18 @@ def read_predictions(response: Response, wanted: str) -> dict[str, Array]:
         columns = {name: [row[name] for row in predictions] for name in predictions[0]}
     else:
         columns = {wanted or "predictions": predictions}
+    numbers = [str(index) for index in range(len(columns))]
+    if len(columns) > 1 and columns.keys() == set(numbers):
+        # A DataFrame of scores has a column for each class. Alone, each would pass for a binary model's score.
+        table = to_array([columns[number] for number in numbers])
+        if table.ndim == 2 and table.dtype.kind != "U":
+            return {wanted or "predictions": table.T}
+    # As with a file, outputs that are not tensors are ignored: a ZipMap's, and TF Serving's binary strings.
+    columns = {name: values for name, values in columns.items() if not _holds_objects(values)} or columns
     return {name: to_array(values) for name, values in select(columns, wanted).items()}
+
+
+def _holds_objects(values: Any) -> bool:
+    while isinstance(values, list) and values:
+        values = values[0]
+    return isinstance(values, dict)

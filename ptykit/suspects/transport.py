@@ -24,8 +24,8 @@ METADATA_BYTES = 2**20
 
 BUSY = (408, 429, 502, 503, 504)
 ABOUT_THE_INPUT = (400, 413, 415, 422, 500)
-# Triton and some gateways use 400 for these too.
-NOT_ABOUT_THE_INPUT = re.compile(r"unknown model|api.key|unauthori[sz]ed", re.IGNORECASE)
+# Triton, TorchServe and some gateways use 400 for these too.
+NOT_ABOUT_THE_INPUT = re.compile(r"unknown model|api.key|unauthori[sz]ed|authori[sz]ation", re.IGNORECASE)
 LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
 LOGGERS = ("httpx", "httpcore.connection", "httpcore.http11", "httpcore.proxy", "httpcore.socks")
 
@@ -96,10 +96,12 @@ class Transport:
         except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
             cause = self._address.quote(str(error) or type(error).__name__)
             mistyped = isinstance(error, httpx.ConnectError) and not self._reached
-            raise Unavailable(
-                f"cannot be reached ({cause}): check the URL and that the server is running",
-                attempts=1 if mistyped else ATTEMPTS,
-            ) from None
+            remedy = (
+                "check the host's name, or set SSL_CERT_FILE to its authority's certificate"
+                if "CERTIFICATE_VERIFY_FAILED" in cause
+                else "check the URL and that the server is running"
+            )
+            raise Unavailable(f"cannot be reached ({cause}): {remedy}", attempts=1 if mistyped else ATTEMPTS) from None
         if not response.is_success:
             raise self._explain(response, body)
         if len(body) > most_bytes:

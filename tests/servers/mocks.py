@@ -42,8 +42,11 @@ def error(status, message, **headers):
 
 
 @contextmanager
-def serve(respond):
-    """Yields the server, with its `url` and the `calls` it has had. If `respond` returns None, it hangs up."""
+def serve(respond, tls=None):
+    """Yields the server, with its `url` and the `calls` it has had. If `respond` returns None, it hangs up.
+
+    With an `ssl.SSLContext` for `tls`, it speaks HTTPS.
+    """
     calls = []
 
     class Handler(BaseHTTPRequestHandler):
@@ -68,9 +71,11 @@ def serve(respond):
                 self.wfile.write(chunk)
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         try:
-            yield SimpleNamespace(url=f"http://127.0.0.1:{server.server_port}", calls=calls)
+            yield SimpleNamespace(url=f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}", calls=calls)
         finally:
             server.shutdown()
 
