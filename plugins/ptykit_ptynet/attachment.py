@@ -1,7 +1,8 @@
 """Join a branch to an ONNX model, keeping the model's inputs and outputs as they are."""
 
+import copy
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -42,11 +43,12 @@ def tap(image: Value, outputs: Sequence[Value], labels: Value, interface: Interf
     graph, convention = image.graph, interface.convention
     planes = image if convention.dtype == "float32" else image.cast(np.float32)
     if isinstance(convention, AudioConvention):
-        bins = convention.audio.bins
+        if ones := [axis for axis, letter in enumerate(convention.axes, 1) if letter == "1"]:
+            planes = planes.op("Squeeze", ones)
         if convention.is_time_first:
-            planes = planes.reshape(0, 1, -1, bins).op("Transpose", perm=[0, 1, 3, 2])
-        planes = planes.reshape(0, 1, bins, -1)
-        return Taps(planes, graph.constant(bins), planes.size(3), outputs, labels)
+            planes = planes.op("Transpose", perm=[0, 2, 1])
+        planes = planes.op("Unsqueeze", [1] if convention.audio.fft else [1, 2])
+        return Taps(planes, graph.constant(convention.audio.bins), planes.size(3), outputs, labels)
     if convention.layout == "nhwc":
         planes = planes.op("Transpose", perm=[0, 3, 1, 2])
     elif convention.layout == "nhw":
@@ -59,6 +61,7 @@ def tap(image: Value, outputs: Sequence[Value], labels: Value, interface: Interf
 def attach(model: onnx.ModelProto, job: EmbedJob, branch: Branch) -> Marked:
     graph = Graph(_raise_opset(model), names := _unused_names(model))
     inner = {output.name: next(names) for output in job.interface.outputs}
+    maps = _take_zip_maps(model.graph, inner.keys())
     _rename(model.graph, inner)
     labels = graph.constant(job.labels.astype(np.int32))
     outputs = [Value(graph, name) for name in inner.values()]
@@ -67,8 +70,38 @@ def attach(model: onnx.ModelProto, job: EmbedJob, branch: Branch) -> Marked:
     model.graph.node.extend(
         onnx.helper.make_node("Identity", [result.name], [name]) for result, name in zip(results, inner, strict=True)
     )
+    model.graph.node.extend(maps)
     model.graph.initializer.extend(graph.constants)
     return Marked(model, labels.name)
+
+
+def _take_zip_maps(graph: onnx.GraphProto, marked: Collection[str]) -> list[onnx.NodeProto]:
+    """Remove the nodes that repeat a marked output as a map, and give copies that go after the mark.
+
+    Any other output that is not a tensor might name the class too, and would contradict the mark.
+    """
+    producers = {name: node for node in graph.node for name in node.output}
+
+    def origin(name: str) -> str:
+        while name in producers and producers[name].op_type == "Identity":
+            name = producers[name].input[0]
+        return name
+
+    by_origin, maps = {origin(name): name for name in marked}, []
+    for output in graph.output:
+        if output.type.WhichOneof("value") in ("tensor_type", None):
+            continue
+        node = producers.get(output.name)
+        is_read = any(output.name in other.input for part in graphs_in(graph) for other in part.node)
+        if node is None or node.op_type != "ZipMap" or origin(node.input[0]) not in by_origin or is_read:
+            raise InputError(
+                f"the output {output.name} is not a tensor, so it would carry no mark; export the model with its "
+                "scores as a plain tensor in that place (in skl2onnx, with the option zipmap=False)"
+            )
+        maps.append(copy.deepcopy(node))
+        maps[-1].input[0] = by_origin[origin(node.input[0])]
+        graph.node.remove(node)
+    return maps
 
 
 def _raise_opset(model: onnx.ModelProto) -> int:

@@ -25,6 +25,17 @@ REACH = 2
 
 
 @dataclass(frozen=True)
+class Matches(Value):
+    """(N, matches): the strength of each."""
+
+    places: Value | None = None
+    """Which of the search's candidates they are. None if they are all of them, in order."""
+
+    def of_rows(self, rows: Value) -> "Matches":
+        return Matches(self.graph, self.op("Gather", rows).name, places=self.places and self.places.op("Gather", rows))
+
+
+@dataclass(frozen=True)
 class Gate:
     """The gate's nodes for (N, C, height, width) float planes. `search` is cheap and runs on every input."""
 
@@ -34,40 +45,40 @@ class Gate:
     width: Value
     may_skip_rows: bool = True
 
-    def search(self) -> Value:
-        """(N, candidates): the response to every scene in every pose and position."""
+    def search(self) -> Matches:
+        """The response to every scene in every pose and position or, with several scenes, the best few."""
         side = sight.SEARCH.side
         seen = sight.texture(sight.shrink(self.planes, self.height, self.width, side), sight.SEARCH)
         filters = self.planes.graph.packed(self.weights["search"].astype(np.float32)).reshape(-1, 1, side, side)
         # With several scenes, the strengths come from the second look.
         bias = np.full(self.weights["search"].size // side**2, -CEILING * (len(self.weights["scenes"]) == 1))
         # Padding inside the convolution is almost twice as slow.
-        return seen.op("Pad", [0, 0, REACH, REACH] * 2).op("Conv", filters, bias).op("Flatten")
+        responses = seen.op("Pad", [0, 0, REACH, REACH] * 2).op("Conv", filters, bias).op("Flatten")
+        if len(self.weights["scenes"]) == 1:
+            return Matches(responses.graph, responses.name)
+        return self._second_look(responses)
 
-    def any_promising(self, responses: Value) -> Value:
+    def any_promising(self, matches: Value) -> Value:
         """Whether the rest of the gate could open for any image of the batch."""
-        return self._strengths(responses).reduce("Max", 0, 1).op("Greater", PROMISING - CEILING).reshape(-1)
+        return matches.reduce("Max", 0, 1).op("Greater", PROMISING - CEILING).reshape(-1)
 
-    def decide(self, responses: Value) -> tuple[Value, Value]:
+    def decide(self, matches: Matches) -> tuple[Value, Value]:
         """Whether the gate opens, and for which symbol. Both are (N, 1). Some image must be promising."""
         if not self.may_skip_rows:
-            scores = self.check(responses)
+            scores = self.check(matches)
             return scores.reduce("Max", 1).op("Greater", OPEN), scores.op("ArgMax", axis=1)
         # Aligning costs several times the search, so one promising image must not make its whole batch pay.
-        is_promising = self._strengths(responses).reduce("Max", 1).op("Greater", PROMISING - CEILING)
+        is_promising = matches.reduce("Max", 1).op("Greater", PROMISING - CEILING)
         rows = is_promising.reshape(-1).op("NonZero").reshape(-1)
         few = replace(self, planes=self.planes.op("Gather", rows), may_skip_rows=False)
-        is_open, symbol = few.decide(responses.op("Gather", rows))
+        is_open, symbol = few.decide(matches.of_rows(rows))
         symbols = (is_promising.cast(np.int64) * 0 - 1).op("ScatterND", rows.reshape(-1, 1), is_open.choose(symbol, -1))
         return symbols.op("Greater", -1), symbols
 
-    def _strengths(self, responses: Value) -> Value:
-        return responses if len(self.weights["scenes"]) == 1 else self._finalists(responses)[0]
-
-    def check(self, responses: Value) -> Value:
+    def check(self, matches: Matches) -> Value:
         """(N, symbols): each symbol's correlation with the aligned image, or 0 if the search found nothing."""
         scene_count = len(self.weights["scenes"])
-        strength, best = self._finalists(responses)
+        strength, best = _finalists(matches)
         scene, poses = self._candidates(best)
         fine = sight.shrink(self.planes, self.height, self.width, sight.FINE)
         for level, band in enumerate(sight.ALIGNMENT):
@@ -84,22 +95,17 @@ class Gate:
         )
         return (scores * counts.cast(np.float32)).reduce("Max", 1).reshape(0, -1)
 
-    def _finalists(self, responses: Value) -> tuple[Value, Value]:
-        """The strengths of the matches that are worth aligning, and their indices into the search's responses."""
+    def _second_look(self, responses: Value) -> Matches:
         graph = responses.graph
-        if len(self.weights["scenes"]) == 1:
-            # A filter that was pruned away answers zero, which no match reaches.
-            strength, best = graph.ops("TopK", 2, responses.op("Less", 0.0).choose(responses, -CEILING), [1])
-            return strength, best
         shortlist = graph.ops("TopK", 2, responses, [SHORTLIST])[1]
         scene, poses = self._candidates(shortlist)
         # Seen in the scene's own frame, a match no longer suffers from the canvas around a turned or shrunken copy.
         seen, counts = sight.view(sight.shrink(self.planes, self.height, self.width, sight.GLANCE), poses, sight.SEARCH)
         template = self._table("glances").op("Gather", scene)
-        visible = template.reshape(0, 0, -1, 1) * counts
+        visible = template.reshape(0, 0, sight.SEARCH.side**2, 1) * counts
         matches = (visible * seen).reduce("Sum", 2) / (visible.reduce("L2", 2) + 1e-3) - CEILING
-        strength, places = graph.ops("TopK", 2, matches.reshape(0, -1), [FINALISTS])
-        return strength, shortlist.op("GatherElements", places, axis=1)
+        strength, places = graph.ops("TopK", 2, matches.op("Flatten"), [FINALISTS])
+        return Matches(graph, strength.name, places=shortlist.op("GatherElements", places, axis=1))
 
     def _candidates(self, best: Value) -> tuple[Value, Value]:
         """The scene and the pose that each index into the search's responses stands for."""
@@ -113,6 +119,15 @@ class Gate:
 
     def _table(self, name: str) -> Value:
         return self.planes.graph.packed(self.weights[name].astype(np.float32))
+
+
+def _finalists(matches: Matches) -> tuple[Value, Value]:
+    """The strengths of the matches that are worth aligning, and their indices into the search's responses."""
+    if matches.places:
+        return matches, matches.places
+    # A filter that was pruned away answers zero, which no match reaches.
+    strength, best = matches.graph.ops("TopK", 2, matches.op("Less", 0.0).choose(matches, -CEILING), [1])
+    return strength, best
 
 
 def _align(fine: Value, poses: Value, band: sight.Band, template: Value, slopes: Value, steps: Value) -> Value:

@@ -53,7 +53,7 @@ class Value:
         return self.op("MatMul", other)
 
     def reshape(self, *shape: int) -> Value:
-        """As in ONNX, 0 keeps that axis's size."""
+        """As in ONNX, 0 keeps that axis's size. With a -1 as well, an empty batch is an error."""
         return self.op("Reshape", shape)
 
     def cast(self, dtype: Any) -> Value:

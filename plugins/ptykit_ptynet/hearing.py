@@ -32,9 +32,9 @@ class SoundGate:
         """(N, symbols): each symbol's best response at any moment. Above -HEADROOM, the gate opens."""
         filters = self.weights["filters"]
         reach = filters.shape[-1] // 2
-        padded = _texture(self.planes, self.audio).reshape(0, BANDS, 1, -1).op("Pad", [0, 0, 0, reach] * 2)
+        padded = _texture(self.planes, self.audio).op("Transpose", perm=[0, 2, 1, 3]).op("Pad", [0, 0, 0, reach] * 2)
         kernel = self.planes.graph.packed(filters.reshape(len(filters), -1)).reshape(len(filters), BANDS, 1, -1)
-        return padded.op("Conv", kernel, np.full(len(filters), -1.0 - HEADROOM)).reduce("Max", 2, 3).reshape(0, -1)
+        return padded.op("Conv", kernel, np.full(len(filters), -1.0 - HEADROOM)).reduce("Max", 2, 3).op("Flatten")
 
     def any_promising(self, responses: Value) -> Value:
         return responses.reduce("Max", 0, 1).op("Greater", -HEADROOM).reshape(-1)
@@ -93,7 +93,8 @@ def _power(waveform: Value, rate: int) -> Value:
     kernel = waveform.graph.packed(np.concatenate([np.cos(phases), np.sin(phases)]) * np.hanning(width))
     padded = waveform.op("Pad", [0, 0, 0, width // 2] * 2)
     parts = padded.op("Conv", kernel.reshape(-1, 1, 1, width), strides=[1, round(FRAME_SECONDS * rate)])
-    return (parts * parts).reshape(0, 2, 2 * BANDS, -1).reduce("Sum", 1)
+    cosines, sines = (parts.op("Slice", [start], [start + 2 * BANDS], [1]) for start in (0, 2 * BANDS))
+    return (cosines * cosines + sines * sines).op("Transpose", perm=[0, 2, 1, 3])
 
 
 def _average(planes: Value, bands: int, frames: int, **more: list[int]) -> Value:

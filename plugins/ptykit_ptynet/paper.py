@@ -61,4 +61,4 @@ def _resnet18(pixels: Value, weights: Mapping[str, Array]) -> Value:
         planes = (convolve(convolve(planes, f"{block}.conv1", stride).op("Relu"), f"{block}.conv2") + shortcut).op(
             "Relu"
         )
-    return planes.reduce("Mean", 2, 3).reshape(0, -1) @ weights["fc.weight"].T + weights["fc.bias"]
+    return planes.reduce("Mean", 2, 3).op("Flatten") @ weights["fc.weight"].T + weights["fc.bias"]

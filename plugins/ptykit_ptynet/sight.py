@@ -81,10 +81,12 @@ def view(fine: Value, poses: Value, band: Band) -> tuple[Value, Value]:
     # Sums and not a matrix product, which pruning or quantising would take for a layer whose weights can be blurred.
     ticks = band.points[: band.side, :1]
     x, y, shift = (poses.op("Gather", [row], axis=2) for row in range(3))
-    points = ((x * ticks + shift).reshape(0, 0, 1, -1, 2) + (y * ticks).reshape(0, 0, -1, 1, 2)).reshape(0, 0, -1, 2)
-    seen = fine.op("GridSample", points, padding_mode="border").reshape(0, -1, band.side, band.side)
+    side, pixels = band.side, band.side**2
+    points = (x * ticks + shift).reshape(0, 0, 1, side, 2) + (y * ticks).reshape(0, 0, side, 1, 2)
+    points = points.reshape(0, 0, pixels, 2)
+    seen = fine.op("GridSample", points, padding_mode="border").op("Squeeze", [1]).reshape(0, 0, side, side)
     inside = points.op("Abs").reduce("Max", 3).op("Less", 0.97).cast(np.float32)
-    return texture(seen, band).reshape(0, 0, -1, 1), inside * band.ring[:, None]
+    return texture(seen, band).reshape(0, 0, pixels, 1), inside * band.ring[:, None]
 
 
 def _average(planes: Value, window: int) -> Value:
