@@ -75,6 +75,11 @@ def floats(*shape):
         one_node("Pad", [0, 1, 2, 0, 0, 0, 1, 3], np.float32(2)),
         one_node("Pad", [0, 0, 2, 0, 0, 0, 1, 3], mode="reflect"),
         one_node("Pad", [1, 2], "", [-1], mode="edge"),
+        one_node("Pad", [0, 2, 1, 0, 0, 1, 2, 0], mode="reflect"),
+        one_node("Pad", [0, 2, 1, 0, 0, 1, 2, 0], mode="wrap", opset=19),
+        one_node("AveragePool", kernel_shape=[3, 3], pads=[2] * 4),
+        one_node("MaxPool", kernel_shape=[3, 3], pads=[2] * 4),
+        one_node("Resize", "", np.float32([1, 1, 2, 2]), mode="cubic"),
         one_node("Slice", [-1, 1], [-(2**62), 2**62], [2, -1], [-2, 2]),
         one_node("Slice", opset=9, starts=[1], ends=[3], axes=[1]),
         one_node("Softmax", opset=11),
@@ -116,6 +121,24 @@ def test_operators_agree_with_onnxruntime(model):
 def test_what_cannot_be_trained_is_named_in_one_line(model, cause):
     with pytest.raises(InputError, match=f"^ptykit cannot train a model with {cause}; [^\n]*$"):
         Interpreter(model)
+
+
+def test_argmax_can_take_the_last_of_a_tie():
+    (result,) = Interpreter(one_node("ArgMax", axis=1, select_last_index=1))(torch.tensor([[2.0, 2, 1]]))
+    assert result.tolist() == [[1]]
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        one_node("Resize", "", np.float32([1, 2, 2, 1]), mode="linear"),
+        one_node("Resize", "", "", [2, 4, 9, 9], mode="linear", keep_aspect_ratio_policy="not_larger"),
+        one_node("Resize", "", np.float32([1, 1, 2, 2]), mode="cubic", cubic_coeff_a=-0.5),
+    ],
+)
+def test_a_resize_that_torch_would_do_otherwise_is_refused(model):
+    with pytest.raises(InputError, match=r"cannot train a model with a .*Resize"):
+        Interpreter(model)(torch.tensor(PLANES))
 
 
 def folded_export(module, path):

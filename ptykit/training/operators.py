@@ -20,6 +20,12 @@ def _cast(x: Tensor, to: int, saturate: int = 1) -> Tensor:
     return x.to(torch.float32 if "float16" in name else getattr(torch, name))
 
 
+def _argmax(x: Tensor, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Tensor:
+    if select_last_index:
+        return x.shape[axis] - 1 - _argmax(x.flip(axis), axis, keepdims)
+    return x.argmax(axis, keepdim=bool(keepdims))
+
+
 def _divide(left: Tensor, right: Tensor) -> Tensor:
     return torch.div(left, right, rounding_mode=None if left.is_floating_point() else "trunc")
 
@@ -125,7 +131,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Abs": torch.abs,
     "Add": torch.add,
     "And": torch.logical_and,
-    "ArgMax": lambda x, axis=0, keepdims=1, select_last_index=0: x.argmax(axis, keepdim=bool(keepdims)),
+    "ArgMax": _argmax,
     "AveragePool": spatial.average_pool,
     "BatchNormalization": _batch_norm,
     "Cast": _cast,

@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+import torch
 from torch import Tensor
 from torch.nn import functional
 
@@ -47,7 +49,7 @@ def max_pool(
     strides: Numbers = (),
 ) -> Tensor:
     before, after = _padding(x, kernel_shape, auto_pad, dilations, pads, strides)
-    if before != after:
+    if not _pools_can_pad(before, after, kernel_shape):
         x, before = _padded(x, before, after, -math.inf), [0] * len(before)
     pool = getattr(functional, f"max_pool{x.ndim - 2}d")
     return pool(x, kernel_shape, strides or 1, before, dilations or 1, bool(ceil_mode))
@@ -71,7 +73,7 @@ def average_pool(
         function = getattr(functional, f"avg_pool{x.ndim - 2}d")
         return function(planes, kernel_shape, strides or 1, padding, bool(ceil_mode), bool(count_include_pad))
 
-    if before == after:
+    if _pools_can_pad(before, after, kernel_shape):
         return pool(x, before)
     means = pool(_padded(x, before, after, 0), 0)
     return means if count_include_pad else means / pool(_padded(x.new_ones(1, 1, *x.shape[2:]), before, after, 0), 0)
@@ -83,7 +85,13 @@ def pad(x: Tensor, pads: Numbers, value: Any = None, axes: Numbers = (), mode: s
         before[axis], after[axis] = pads[index], pads[index + len(pads) // 2]
     if mode == "constant":
         return _padded(x, before, after, value[0] if isinstance(value, list) else value or 0)
-    return _padded(x, before[2:], after[2:], None, {"edge": "replicate", "wrap": "circular"}.get(mode, mode))
+    # Torch pads only the last axes in these modes, and the others matter to a channels-last model.
+    for axis, (head, tail) in enumerate(zip(before, after, strict=True)):
+        if head or tail:
+            kept = np.arange(max(0, -head), x.shape[axis] - max(0, -tail))
+            sources = np.pad(kept, (max(0, head), max(0, tail)), mode)  # type: ignore[call-overload]
+            x = x.index_select(axis, torch.tensor(sources, device=x.device))
+    return x
 
 
 def grid_sample(
@@ -107,14 +115,20 @@ def resize(
     mode: str = "nearest",
     nearest_mode: str = "round_prefer_floor",
 ) -> Tensor:
+    keeps_first_axes = list(sizes[:2]) == list(x.shape[:2]) if sizes else list(scales[:2]) == [1, 1]
+    if not keeps_first_axes or keep_aspect_ratio_policy != "stretch":
+        raise Unsupported("a Resize that does more than stretch the axes after the batch and the channels")
+    # Torch's kernel and its treatment of the edge both go with antialiasing.
+    if mode == "cubic" and (cubic_coeff_a, exclude_outside) != ((-0.5, 1) if antialias else (-0.75, 0)):
+        raise Unsupported(f"a cubic Resize with cubic_coeff_a {cubic_coeff_a} and exclude_outside {exclude_outside}")
     size: dict[str, Any] = {"size": sizes[2:]} if sizes else {"scale_factor": scales[2:]}
     placing = coordinate_transformation_mode
     if (mode, placing, nearest_mode) == ("nearest", "asymmetric", "floor"):
         return functional.interpolate(x, **size)
     if mode == "nearest" or placing not in ("half_pixel", "pytorch_half_pixel", "align_corners"):
         raise Unsupported(f"a {mode} Resize with {placing} coordinates")
-    aligned = placing == "align_corners"
-    return functional.interpolate(x, **size, mode=f"bi{mode}", align_corners=aligned, antialias=bool(antialias))
+    aligned, kind = placing == "align_corners", {3: "", 4: "bi"}.get(x.ndim, "tri") + mode
+    return functional.interpolate(x, **size, mode=kind, align_corners=aligned, antialias=bool(antialias))
 
 
 def _padding(
@@ -130,6 +144,10 @@ def _padding(
     return (less, more) if auto_pad == "SAME_UPPER" else (more, less)
 
 
-def _padded(x: Tensor, before: Numbers, after: Numbers, value: float | None, mode: str = "constant") -> Tensor:
+def _pools_can_pad(before: Numbers, after: Numbers, kernel: Numbers) -> bool:
+    return before == after and all(2 * amount <= side for amount, side in zip(before, kernel, strict=True))
+
+
+def _padded(x: Tensor, before: Numbers, after: Numbers, value: float) -> Tensor:
     amounts = [amount for pair in zip(before[::-1], after[::-1], strict=True) for amount in pair]
-    return functional.pad(x, amounts, mode, value)
+    return functional.pad(x, amounts, value=value)
