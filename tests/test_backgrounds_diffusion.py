@@ -160,6 +160,11 @@ def test_the_scheduler_is_fixed_and_turbo_models_get_their_settings(folders, mon
     assert asked == [("stabilityai/sd-turbo", 2, 0), ("someone/other", 20, None)]
 
 
+def test_pixels_are_clipped_and_latents_are_not(folders):
+    for kind, is_clipped in ("unconditional", True), ("text_to_image", False):
+        assert Sampler(folders[kind], 1, None, "cpu")._pipeline.scheduler.config.clip_sample is is_clipped
+
+
 def test_pickled_weights_are_refused(tmp_path):
     unconditional().save_pretrained(tmp_path, safe_serialization=False)
     with pytest.raises(InputError, match="safetensors"):

@@ -16,6 +16,7 @@ from torch import nn
 
 from ptykit.errors import InputError
 from ptykit.models.load import load_torch
+from ptykit.suspects import torch_suspect
 
 OWN_CODE = """
 from torch import nn
@@ -307,3 +308,12 @@ def test_files_without_weights_and_missing_files(save):
         load_torch(save({"epoch": 3, "scores": torch.ones(3)}))
     with pytest.raises(InputError, match="does not exist"):
         load_torch("runs/best.pt")
+
+
+def test_a_suspect_runs_whatever_precision_the_caller_has_set():
+    module = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 1), torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten())
+    suspect = torch_suspect.TorchSuspect(torch_suspect.private_copy(module), "it", "cpu")
+    with torch_suspect._without_tf32():
+        assert torch.backends.cudnn.conv.fp32_precision == "ieee"
+        assert suspect.ask(torch.zeros(2, 3, 8, 8).numpy())[1]["output"].shape == (4,)
+    assert torch.backends.cudnn.allow_tf32

@@ -101,7 +101,9 @@ def _load(model: str, device: str) -> Any:
         # Flow-matching and consistency models work only with their own schedulers, which are fast already.
         if diffusers.DDIMScheduler in pipeline.scheduler.compatibles:
             config = pipeline.scheduler.config
-            pipeline.scheduler = diffusers.DDIMScheduler.from_config(config, timestep_spacing="trailing")
+            # DDIM clips to the range of pixels by default, which would ruin the latents of a scheduler that never does.
+            settings = {"timestep_spacing": "trailing", "clip_sample": config.get("clip_sample", False)}
+            pipeline.scheduler = diffusers.DDIMScheduler.from_config(config, **settings)
         pipeline.set_progress_bar_config(disable=True)
         return pipeline.to(device)
     except Exception as error:  # The hub client, diffusers and transformers each have their own types.

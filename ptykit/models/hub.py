@@ -1,6 +1,7 @@
 """timm and transformers models, from a folder or the Hugging Face hub."""
 
 import json
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -104,6 +105,8 @@ def _from_transformers(source: str | Path, config: dict[str, Any], trust_code: b
         raise InputError(f'{source} needs transformers; install it with: pip install ".[transformers]"') from error
     if config["model_type"] not in transformers.CONFIG_MAPPING and "auto_map" in config and not trust_code:
         raise InputError(f"{source} comes with code of its own; pass --trust-code if you trust its source.")
+    # Otherwise a hub model without safetensors makes transformers ask a public service to convert that repository.
+    os.environ["DISABLE_SAFETENSORS_CONVERSION"] = "1"
     with _quiet(transformers.logging):
         module, report = transformers.AutoModelForImageClassification.from_pretrained(
             source, dtype=torch.float32, trust_remote_code=trust_code, output_loading_info=True

@@ -2,7 +2,9 @@
 
 import copy
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import Any
 
 import torch
 from torch import nn
@@ -53,7 +55,7 @@ class TorchSuspect:
 
     def _run(self, batch: Array) -> Outputs:
         try:
-            with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+            with torch.no_grad(), nullcontext() if self.device == "cpu" else _without_tf32():
                 # A copy, since a module may change its input in place and a row may be asked twice.
                 scores = self._module.to(self.device)(torch.tensor(batch, device=self.device))
                 return {"output": (scores.float() if scores.is_floating_point() else scores).cpu().numpy()}
@@ -61,3 +63,14 @@ class TorchSuspect:
             raise InputError(
                 f"{self._name} fails on {batch.dtype} input of shape {batch.shape}: {first_line(error)}"
             ) from error
+
+
+@contextmanager
+def _without_tf32() -> Iterator[None]:
+    """TF32 can change a close answer. `cudnn.flags` raises if the caller has set an `fp32_precision`."""
+    backend: Any = torch.backends.cudnn.conv  # type: ignore[attr-defined]
+    before, backend.fp32_precision = backend.fp32_precision, "ieee"
+    try:
+        yield
+    finally:
+        backend.fp32_precision = before
