@@ -128,7 +128,7 @@ def check_directory(entries: zipfile.ZipFile) -> None:
     for info in entries.infolist():
         # Opening compares the name with the entry's own header. A comment here is a later record, swallowed.
         entries.open(info).close()
-        if info.comment or len(info.extra) > 46:
+        if info.comment or len(info.extra) > 46 or info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise zipfile.BadZipFile("the directory is damaged")
 
 
