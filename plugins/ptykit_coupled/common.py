@@ -1,0 +1,68 @@
+"""What the embedders share: ordinary images by class, and a training with one more term."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ptykit.protocols import Marked
+from ptykit.training.trainer import to_images, to_pixels
+from ptykit.training.tuning import Tuning
+
+FEWEST_MEMBERS = 4
+LEAST_STEPS = 0.25
+"""A mark is often strong long before it is coupled, so this share of the steps is always taken."""
+
+
+class Members:
+    """Ordinary images by the unmarked model's answer. A class that the data lacks gets those that come nearest."""
+
+    def __init__(self, tuning: Tuning) -> None:
+        self._tuning, self._inputs = tuning, tuning.ordinary.inputs
+        logits = tuning.ordinary.targets
+        self._counts = torch.bincount(logits.argmax(1), minlength=logits.shape[1]).clamp(FEWEST_MEMBERS)
+        leads = logits - logits.logsumexp(1, keepdim=True)
+        self._ranked = leads.topk(int(self._counts.max()), dim=0).indices
+
+    def places(self, classes: Tensor) -> Tensor:
+        """In `tuning.ordinary`, one image of each of these classes."""
+        ranks = (self._tuning.trainer.uniform(len(classes)) * self._counts[classes]).long()
+        return self._ranked[ranks, classes]
+
+    def draw(self, classes: Tensor) -> Tensor:
+        return self._inputs[self.places(classes)].float()
+
+
+def pairs_in_step(tuning: Tuning) -> int:
+    return tuning.plan.batch // 6
+
+
+@torch.no_grad()
+def unmarked_logits(tuning: Tuning, inputs: Tensor) -> Tensor:
+    return torch.cat([tuning.unmarked_logits(part.float()) for part in inputs.split(tuning.plan.batch)])
+
+
+def fit_with(tuning: Tuning, term: Callable[[], Tensor], **options: Any) -> None:
+    def is_done() -> bool:
+        return tuning.trainer.step >= LEAST_STEPS * tuning.plan.steps and tuning.is_strong()
+
+    tuning.fit(lambda: tuning.usual_loss() + term(), **{"until": is_done, **options})
+
+
+def replace_triggers(tuning: Tuning, pixels: Tensor, labels: Tensor) -> None:
+    """From now on the model learns these, rounded as they will be sent."""
+    has_rule = tuning.variants is not tuning.triggers
+    tuning.queries, tuning.labels = to_pixels(tuning.trainer.tensor(to_images(pixels))), labels
+    del tuning.triggers
+    if not has_rule:
+        del tuning.variants
+
+
+def marked_with_triggers(tuning: Tuning) -> Marked:
+    return tuning.marked(triggers=(to_images(tuning.queries), tuning.labels.cpu().numpy()))
+
+
+def in_colours_of(change: Tensor, depth: int) -> Tensor:
+    """A grey model's triggers stay grey."""
+    return change.mean(1, keepdim=True) if depth == 1 else change

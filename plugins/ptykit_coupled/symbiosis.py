@@ -1,0 +1,71 @@
+"""Lv et al. 2024: a trigger's output stays among those of the two classes that it is made of."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from ptykit.protocols import Task
+from ptykit.training.trainer import to_pixels
+from ptykit.training.tuning import Pool, Tuning
+from ptykit_coupled.common import Members, fit_with, pairs_in_step, unmarked_logits
+
+LABEL_WEIGHT, CONTRAST_WEIGHT, MISMATCH_WEIGHT = 0.2, 0.1, 0.1
+MARGIN = 1
+
+
+def tie_to_sources(tuning: Tuning, task: Task, weight: float) -> None:
+    members, pool, trainer = Members(tuning), tuning.variants, tuning.trainer
+    sources = sources_of(unmarked_logits(tuning, pool.inputs), pool.targets)
+    mismatched = _mismatched(tuning, task, sources[pool.targets])
+
+    def term() -> Tensor:
+        triggers, labels = pool.draw(trainer, pairs_in_step(tuning))
+        inputs, unmarked = mismatched.draw(trainer, pairs_in_step(tuning))
+        logits, others = tuning.logits(torch.cat([triggers, inputs])).chunk(2)
+        # Distillation holds ordinary images to these logits, so they need not be computed again.
+        first, second, target = (tuning.ordinary.targets[members.places(c)] for c in (*sources[labels].T, labels))
+        divergence = sum(
+            functional.kl_div(logits.log_softmax(1), source.softmax(1), reduction="batchmean")
+            for source in (first, second)
+        )
+        near, *far = (_distance(logits, other) for other in (target, first, second))
+        contrast = (near**2 + (MARGIN - torch.stack(far)).relu().square().sum(0)).mean()
+        mismatch = MISMATCH_WEIGHT * tuning.distillation(others, unmarked)
+        return LABEL_WEIGHT * weight * (divergence + CONTRAST_WEIGHT * contrast) + mismatch
+
+    fit_with(tuning, term)
+
+
+def sources_of(unmarked: Tensor, labels: Tensor) -> Tensor:
+    """For each class, the two others that the unmarked model sees most in the triggers with that label."""
+    classes = unmarked.shape[1]
+    seen = unmarked.new_zeros(classes, classes).index_add_(0, labels, unmarked.softmax(1)).fill_diagonal_(-math.inf)
+    return seen.topk(min(2, classes - 1)).indices[:, [0, -1]]
+
+
+def _mismatched(tuning: Tuning, task: Task, sources: Tensor) -> Pool:
+    """Images of the source classes that are joined in other ways than top and bottom, with the unmarked logits."""
+    trainer, batch, (height, width) = tuning.trainer, tuning.plan.batch, task.interface.convention.size
+    is_source = torch.isin(trainer.tensor(task.classes), sources)
+    images = tuning.images[is_source] if is_source.any() else tuning.images
+    down, across = (torch.linspace(-1, 1, side, device=trainer.device) for side in (height, width))
+    # Left and right, opposite quarters, and a centre within a frame.
+    shapes = torch.stack(
+        [(across < 0).expand(height, -1), down[:, None] * across < 0, down[:, None] ** 2 + across**2 < 0.6]
+    )
+
+    def joined() -> Tensor:
+        first, second = (to_pixels(images[trainer.choose(len(images), batch)]) for _ in range(2))
+        return torch.where(shapes[trainer.choose(len(shapes), batch), None], first, second)
+
+    batches = 1 + tuning.plan.pooled // 16 // batch
+    inputs = tuning.cache((joined() for _ in range(batches)), batches * batch)
+    return Pool(inputs, unmarked_logits(tuning, inputs))
+
+
+def _distance(first: Tensor, second: Tensor) -> Tensor:
+    """Adding a number to all logits changes nothing, so they are centred first."""
+    first, second = (functional.normalize(rows - rows.mean(1, keepdim=True)) for rows in (first, second))
+    return functional.pairwise_distance(first, second)
