@@ -4,6 +4,7 @@ import hashlib
 import io
 import json
 import re
+import shutil
 import zipfile
 import zlib
 from dataclasses import dataclass
@@ -53,7 +54,7 @@ def pack(evidence: Evidence) -> bytes:
     (copy,) = mark.copies
     header = _Header(
         format="ptykit-evidence",
-        version=mark.challenge.rules,
+        version=2 if copy.common_key else 1,
         recipient=copy.recipient,
         label_key=copy.label_key.hex(),
         common_key=copy.common_key.hex() or None,
@@ -145,8 +146,9 @@ def _entry(archive: zipfile.ZipFile, name: str) -> bytes:
     if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
         raise InputError(f"its {name} is compressed with another method than deflate")
     with archive.open(info) as stream:
-        # With a size, no more than that is inflated, whatever the stream holds.
-        return stream.read(info.file_size)
+        # In pieces, since one read would hold it twice. zipfile stops at the declared size, whatever the stream holds.
+        shutil.copyfileobj(stream, content := io.BytesIO())
+    return content.getvalue()
 
 
 def _check_challenge(mark: Mark) -> None:
