@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from ptykit.workflows.attack import attack
     from ptykit.workflows.audit import audit
     from ptykit.workflows.challenge import challenge
+    from ptykit.workflows.compare import compare
     from ptykit.workflows.gate import gate
     from ptykit.workflows.plan import plan
     from ptykit.workflows.plugins import plugins
@@ -32,6 +33,7 @@ __all__ = [
     "attack",
     "audit",
     "challenge",
+    "compare",
     "gate",
     "keys",
     "plan",

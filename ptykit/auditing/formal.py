@@ -21,6 +21,7 @@ from ptykit.calculus.solver import solve
 from ptykit.significance import estimated_threshold, log10_p
 
 EPSILON = 0.05
+LAYERED_LOOKS = 3
 LEAST_LOG10 = -1e9
 """Stands for a probability of 0, since JSON has no infinity."""
 
@@ -56,7 +57,10 @@ class Formal:
     log10_epsilons: dict[Property, float]
     """Against the worst thief and the best forger."""
     keyed_log10_unforgeability: float
+    """Against a forger who cannot choose labels or, if the mark's own are chosen, an unmarked model."""
     threats: tuple[Threat, ...]
+    forgery_rate: float | None = None
+    """With chosen labels, the highest share of the triggers that an unmarked model was seen to answer."""
 
 
 def assess(docket: Docket, baseline: Evidence, rows: Sequence[Row]) -> Formal:
@@ -68,7 +72,7 @@ def assess(docket: Docket, baseline: Evidence, rows: Sequence[Row]) -> Formal:
     k = max((found.k for row in rows for found in row.measurements if found.k is not None), default=None)
     scenario = Scenario(model, Challenge(tests, challenge.symbols), RandomAnswers(), Forgery(max(k or 0, model.chance)))
     keyed = Forgery(max(model.chance, challenge.chosen.forgery_rate if challenge.chosen else 0))
-    thresholds = _thresholds(docket)
+    thresholds = thresholds_of(docket)
 
     def log10_epsilon(property_: Property, **changes: object) -> float:
         return max(LEAST_LOG10, replace(scenario, **changes).log_epsilon(property_, thresholds) / math.log(10))  # type: ignore[arg-type]
@@ -103,12 +107,14 @@ def assess(docket: Docket, baseline: Evidence, rows: Sequence[Row]) -> Formal:
         log10_epsilons=epsilons | {Property.ROBUST_VERIFIABILITY: max(threat.log10_epsilon for threat in threats)},
         keyed_log10_unforgeability=log10_epsilon(Property.UNFORGEABILITY, forger=keyed),
         threats=threats,
+        forgery_rate=challenge.chosen.forgery_rate if challenge.chosen else None,
     )
 
 
-def _thresholds(docket: Docket) -> Thresholds:
-    challenge, tries = docket.mark.challenge, docket.terms.tries * len(docket.copies)
-
+def thresholds_of(docket: Docket) -> Thresholds:
+    """A layered mark may also be verified on fewer hits, if they all fall in one layer."""
+    challenge = docket.mark.challenge
+    tries = docket.terms.tries * len(docket.copies) * (LAYERED_LOOKS if challenge.common else 1)
     tests = challenge.test_threshold + challenge.decoy_threshold + 1
     if chosen := challenge.chosen:
         level = docket.terms.log10_level
