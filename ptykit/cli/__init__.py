@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from ptykit.cli import attack, audit, challenge, gate, keys, plan, plugins, verify, wrap
+from ptykit.cli import attack, audit, challenge, compare, gate, keys, plan, plugins, verify, wrap
 from ptykit.cli.common import printable
 from ptykit.errors import CheckError, InputError
 from ptykit.training import ranks
@@ -40,6 +40,7 @@ def build_app(with_schemes: bool = True) -> typer.Typer:
         plan.plan,
         attack.attack,
         audit.audit,
+        compare.compare,
         plugins.plugins,
     ):
         app.command()(command)
