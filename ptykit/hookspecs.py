@@ -11,6 +11,9 @@ if TYPE_CHECKING:
     from ptykit.protocols import Embedder, Scheme, Trigger, Verifier
     from ptykit.suspects.endpoint import Endpoint
 
+API_VERSION = 1
+"""It rises when a change would break plugins. A plugin declares the one that it was written for as `PTYKIT_API`."""
+
 hookspec = pluggy.HookspecMarker("ptykit")
 hookimpl = pluggy.HookimplMarker("ptykit")
 

@@ -46,6 +46,7 @@ class Registry:
 
     def add(self, plugin: object, package: str) -> None:
         """Register all of a plugin's components, or none of them."""
+        _check_version(getattr(plugin, "PTYKIT_API", 1), package)
         manager = pluggy.PluginManager("ptykit")
         manager.add_hookspecs(hookspecs)
         manager.register(plugin)
@@ -56,12 +57,18 @@ class Registry:
                 for component in components:
                     _check(kind, component)
                     if rival := (self.entries | found).get((kind, component.name)):
-                        raise ValueError(f"the {kind} name {component.name!r} is taken by {rival.package}")
+                        raise InputError(
+                            f"the {kind} name {component.name!r} is taken by {rival.package}; "
+                            f"rename it in {package}, or uninstall one of them"
+                        )
                     found[kind, component.name] = Entry(kind, component.name, package, component)
         self.entries |= found
 
     def names(self, kind: str) -> list[str]:
         return [name for entry_kind, name in self.entries if entry_kind == kind]
+
+    def faults_of(self, package: str) -> list[str]:
+        return [why for plugin, why in self.broken.items() if plugin.endswith(f" ({package})")]
 
     def find(self, kind: str, name: str) -> Entry:
         if (kind, name) not in self.entries:
@@ -79,7 +86,8 @@ def installed() -> Registry:
         try:
             registry.add(point.load(), _package(point))
         except (Exception, SystemExit) as error:
-            registry.broken[f"{point.name} ({_package(point)})"] = f"{type(error).__name__}: {first_line(error)}"
+            kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
+            registry.broken[f"{point.name} ({_package(point)})"] = kind + first_line(error)
     return registry
 
 
@@ -113,6 +121,16 @@ def _convert(setting: str, value: Any, component: type, option: str) -> Any:
         return TypeAdapter(typing.get_type_hints(component)[option]).validate_python(value)
     except ValidationError as error:
         raise InputError(f"--set {setting}={value}: {error.errors()[0]['msg']}") from error
+
+
+def _check_version(declared: object, package: str) -> None:
+    if type(declared) is not int:
+        raise TypeError(f"PTYKIT_API must be a whole number, such as {hookspecs.API_VERSION}, not {declared!r}")
+    if declared != hookspecs.API_VERSION:
+        raise InputError(
+            f"{package} was written for plugin API {declared}, and this ptykit has API {hookspecs.API_VERSION}; "
+            f"upgrade {'ptykit' if declared > hookspecs.API_VERSION else package}"
+        )
 
 
 def _check(kind: str, component: Any) -> None:
