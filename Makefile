@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install install-dev demo test lint
+.PHONY: install install-dev demo docs test lint
 
 install: .venv/installed
 install-dev: .venv/installed-dev
@@ -19,6 +19,9 @@ install-dev: .venv/installed-dev
 
 demo: install
 	$(BIN)/python examples/demo.py demo
+
+docs: install
+	$(BIN)/python docs/generate.py
 
 test: install-dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal

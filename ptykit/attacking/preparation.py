@@ -16,6 +16,7 @@ from ptykit.convention import Convention
 from ptykit.data import Sample, sample_data
 from ptykit.errors import InputError
 from ptykit.interface import Interface
+from ptykit.judging.availability import decidable
 from ptykit.judging.examination import Finding, Terms
 from ptykit.judging.inquiry import inquire
 from ptykit.marking.hosts import as_onnx, load_host
@@ -56,7 +57,7 @@ class Sources:
 def prepare(sources: Sources, staging: Path, needs_mark: bool) -> Arena:
     """Torch models are exported into `staging`."""
     needs_mark = needs_mark or bool(sources.key or sources.mark)
-    marks = _marks(sources, needs_mark)
+    marks, skipped = _marks(sources, needs_mark)
     glimpse = _sample(sources.data or sources.test_data, GLIMPSE)
     name, path, hints = _as_onnx(sources.model, sources, glimpse, staging / "stolen")
     accomplices = tuple(
@@ -66,7 +67,8 @@ def prepare(sources: Sources, staging: Path, needs_mark: bool) -> Arena:
     session = Session(path, sources.device)
     found = _recognise(session, marks)
     if found is None and needs_mark:
-        raise InputError(f"{name} carries none of these marks; give the file that ptykit wrap wrote, and its --key")
+        advice = skipped[-1] if skipped else "give the file that ptykit wrap wrote, and its --key"
+        raise InputError(f"{name} carries none of these marks; {advice}")
     if found and not isinstance(found[0].convention, Convention):
         raise InputError("attacks work on image models, and this mark is for audio")
     interface = _marked_interface(session, found[0]) if found else _interface(session, path, hints, glimpse)
@@ -81,13 +83,15 @@ def prepare(sources: Sources, staging: Path, needs_mark: bool) -> Arena:
     return Arena(name, path, accomplices, interface, seconds, images, labels, benchmark, docket, sources.device)
 
 
-def _marks(sources: Sources, needed: bool) -> list[Mark]:
+def _marks(sources: Sources, needed: bool) -> tuple[list[Mark], list[str]]:
+    """Those that can be tried, and why any others cannot."""
     try:
-        return [mark for _, mark in reversed(keyring.find_marks(sources.key, sources.mark, sources.passphrase).marks)]
+        found = decidable(keyring.find_marks(sources.key, sources.mark, sources.passphrase))
     except InputError:
         if needed:
             raise
-        return []
+        return [], []
+    return [mark for _, mark in reversed(found.marks)], found.unreadable
 
 
 def _sample(data: str | Path | None, count: int) -> Sample | None:

@@ -9,7 +9,7 @@ import typer
 
 from ptykit.cli import attack, audit, challenge, compare, gate, keys, plan, plugins, verify, wrap
 from ptykit.cli.common import printable
-from ptykit.errors import CheckError, InputError
+from ptykit.errors import CheckError, InputError, missing_dependency
 from ptykit.training import ranks
 
 
@@ -26,6 +26,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except CheckError as error:
         print(f"Error: nothing was written, because {printable(str(error))}", file=sys.stderr)
         sys.exit(1)
+    except ModuleNotFoundError as error:
+        if (advice := missing_dependency(error)) is None:
+            raise
+        print(f"Error: {advice}", file=sys.stderr)
+        sys.exit(2)
 
 
 def build_app(with_schemes: bool = True) -> typer.Typer:

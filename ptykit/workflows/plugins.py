@@ -32,7 +32,7 @@ class Plugins:
 
 
 def plugins(name: str | None = None) -> Plugins:
-    """Every component, or those with one name."""
+    """Every component, or those with one name or from one package."""
     registry = installed()
     components = tuple(
         ComponentInfo(
@@ -45,9 +45,11 @@ def plugins(name: str | None = None) -> Plugins:
             ),
         )
         for entry in registry.entries.values()
-        if name in (None, entry.name)
+        if name in (None, entry.name, entry.package)
     )
-    broken = {plugin: why for plugin, why in registry.broken.items() if name in (None, plugin.partition(" ")[0])}
+    broken = {
+        plugin: why for plugin, why in registry.broken.items() if name in (None, *plugin.removesuffix(")").split(" ("))
+    }
     if name and not components and not broken:
         raise InputError(f"nothing installed is named {name!r}; ptykit plugins lists the names")
     return Plugins(components, broken)
