@@ -6,31 +6,32 @@ from torch.nn import functional
 
 from ptykit.protocols import EmbedJob, Marked
 from ptykit.training.tuning import Pool, Tuning
-from ptykit_coupled.common import fit_with, marked_with_triggers, pairs_in_step, replace_triggers, unmarked_logits
+from ptykit_coupled.common import marked_with_triggers, pairs_in_step, replace_triggers, unmarked_logits
 from ptykit_coupled.embedders import Blind
 from ptykit_coupled.networks import UNet, discriminator, logo_of, seeded
 
-JOINT_SHARE = 0.25
-"""Of the steps. For the rest the triggers are fixed, so that they pass the frozen layers only once."""
+JOINT_SHARE, MOST_JOINT_STEPS = 0.3, 150
+"""In the steps that follow, the triggers are fixed, so that they pass the frozen layers only once."""
 ERROR_WEIGHT, STRUCTURE_WEIGHT, ADVERSARIAL_WEIGHT = 3, 5, 1
-LABEL_WEIGHT, COVER_WEIGHT = 0.2, 0.1
+LABEL_WEIGHT, COVER_WEIGHT = 0.3, 0.03
+NEW_RATE = 5
+"""The untrained networks learn this many times as fast as the model."""
 WINDOW = 7
 
 
 def mark_blindly(tuning: Tuning, job: EmbedJob, options: Blind) -> Marked:
     trainer, convention = tuning.trainer, tuning.network.convention
     covers, labels = tuning.queries, tuning.labels
-    plain = Pool(tuning.triggers.inputs, unmarked_logits(tuning, tuning.triggers.inputs))
+    plain = Pool(tuning.triggers.inputs, unmarked_logits(tuning, tuning.triggers.inputs).argmax(1))
     logo = logo_of(options.logo, convention.size, job.workshop.rng("logo")).to(trainer.device)
     encoder, critic = seeded(lambda: UNet(6, convention.depth), trainer), seeded(discriminator, trainer)
 
     def encode(pixels: Tensor) -> Tensor:
         change = encoder(torch.cat([pixels, logo.expand_as(pixels)], 1))
-        return (pixels + options.bound / 255 * change.tanh()).clamp(0, 1)
+        return (pixels + options.bound / 255 * (change / 4).tanh()).clamp(0, 1)
 
     def covers_keep_their_class() -> Tensor:
-        inputs, unmarked = plain.draw(trainer, pairs_in_step(tuning))
-        return COVER_WEIGHT * tuning.distillation(tuning.logits(inputs), unmarked)
+        return COVER_WEIGHT * tuning.teaching_loss(plain, pairs_in_step(tuning))
 
     def joint_loss() -> Tensor:
         chosen = trainer.choose(len(covers), 2 * pairs_in_step(tuning))
@@ -40,12 +41,17 @@ def mark_blindly(tuning: Tuning, job: EmbedJob, options: Blind) -> Marked:
         stealth = LABEL_WEIGHT * options.stealth * visibility(critic, covers[chosen], encoded)
         return model + stealth + _doubt(critic(covers[chosen])) + _doubt(-critic(encoded.detach()))
 
-    joint_steps = max(1, int(JOINT_SHARE * tuning.plan.steps))
-    parameters = [*tuning.parameters, *encoder.parameters(), *critic.parameters()]
+    joint_steps = min(MOST_JOINT_STEPS, 1 + int(JOINT_SHARE * tuning.plan.steps))
+    parameters = {1: tuning.parameters, NEW_RATE: [*encoder.parameters(), *critic.parameters()]}
     tuning.fit(joint_loss, parameters=parameters, steps=joint_steps, until=None, description="Hiding the logo")
     with torch.no_grad():
         replace_triggers(tuning, torch.cat([encode(part) for part in covers.split(tuning.plan.batch)]), labels)
-    fit_with(tuning, covers_keep_their_class, steps=max(1, tuning.plan.steps - joint_steps))
+
+    def later_loss() -> Tensor:
+        teaching = tuning.teaching_loss(tuning.triggers, tuning.plan.batch // 2)
+        return tuning.keeping_loss() + LABEL_WEIGHT * teaching + covers_keep_their_class()
+
+    tuning.fit(later_loss)
     return marked_with_triggers(tuning)
 
 

@@ -11,7 +11,7 @@ from ptykit.training.trainer import to_images, to_pixels
 from ptykit.training.tuning import Tuning
 
 FEWEST_MEMBERS = 4
-LEAST_STEPS = 0.25
+LEAST_STEPS = 0.2
 """A mark is often strong long before it is coupled, so this share of the steps is always taken."""
 
 

@@ -51,7 +51,7 @@ class Shadows(Reshaping):
     name: ClassVar[str] = "tan"
 
     rounds: int = option(12, "Steps on the triggers' pixels.", (0, 10_000))
-    pixel_rate: float = option(0.005, "Adam's rate for pixels, which run from 0 to 1.", (1e-9, 1))
+    pixel_rate: float = option(0.015, "Adam's rate for pixels, which run from 0 to 1.", (1e-9, 1))
 
     def train(self, tuning: Tuning, job: EmbedJob) -> Marked:
         from ptykit_coupled.shadows import mark_with_shadows
@@ -65,7 +65,7 @@ class Entangled(FineTuning):
 
     name: ClassVar[str] = "jia"
 
-    weight: float = option(0.1, "The weight of the soft nearest neighbour loss.", (0, 1000))
+    weight: float = option(0.4, "The weight of the soft nearest neighbour loss.", (0, 1000))
     rounds: int = option(3, "Signed steps on the triggers' pixels. With 0, keyed labels keep their exact p.", (0, 1000))
 
     @property
@@ -89,7 +89,7 @@ class Symbiotic(FineTuning):
 
     name: ClassVar[str] = "lv"
 
-    weight: float = option(0.05, "The weight of each source class, against 1 for the trigger's label.", (0, 0.5))
+    weight: float = option(0.08, "The weight of each source class, against 1 for the trigger's label.", (0, 0.5))
 
     def train(self, tuning: Tuning, job: EmbedJob) -> Marked:
         from ptykit_coupled.symbiosis import tie_to_sources
@@ -120,7 +120,7 @@ class Coupling(FineTuning):
 
     name: ClassVar[str] = "xi"
 
-    weight: float = option(0.5, "The weight of the distance between the features.", (0, 1000))
+    weight: float = option(1.0, "The weight of the distance between the features.", (0, 1000))
 
     def train(self, tuning: Tuning, job: EmbedJob) -> Marked:
         from ptykit_coupled.metric import couple_features

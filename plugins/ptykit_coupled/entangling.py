@@ -20,7 +20,7 @@ from ptykit_coupled.common import (
 from ptykit_coupled.embedders import Entangled
 
 LAYERS = 3
-TEMPERATURE, TEMPERATURE_REACH = 0.2, math.log(4)
+TEMPERATURE, TEMPERATURE_REACH = 0.05, math.log(3)
 PIXEL_STEP = 0.01
 
 

@@ -9,14 +9,14 @@ from torch.nn import functional
 
 from ptykit.protocols import EmbedJob, Marked
 from ptykit.training.features import network_of
-from ptykit.training.trainer import to_images, to_pixels
+from ptykit.training.trainer import to_pixels
 from ptykit.training.tuning import Tuning
 from ptykit_coupled.common import marked_with_triggers, replace_triggers
 from ptykit_coupled.embedders import Shadows
 from ptykit_coupled.networks import classifier, seeded
 
 FEWEST_KEPT = 64
-SHADOW_SHARE, SHADOW_RATE = 0.5, 3e-3
+SHADOW_SHARE, SHADOW_RATE = 0.25, 3e-3
 LAST_SHARE, LAST_RATE = 0.1, 0.25
 """The steps and the rate with which the model learns the final triggers, as shares of the usual ones."""
 
@@ -36,9 +36,7 @@ def mark_with_shadows(tuning: Tuning, job: EmbedJob, options: Shadows) -> Marked
     parts = zip(pixels.split(tuning.plan.batch), labels.split(tuning.plan.batch), strict=True)
     moved, scores = zip(*(_optimised(part, wanted, logits, tuning, options) for part, wanted in parts), strict=True)
     pixels = torch.cat(moved)
-    # Nudging shows which triggers another unmarked model would be likely to answer.
-    nudged = job.task.answers(tuning.network.convention.nudged(to_images(pixels)))
-    kept = filtered(torch.cat(scores, 1), tuning.trainer.tensor(nudged), labels, len(job.labels))
+    kept = filtered(torch.cat(scores, 1), labels, len(job.labels))
     replace_triggers(tuning, pixels[kept], labels[kept])
     if not torch.no_grad()(tuning.is_strong)():
         tuning.fit(tuning.usual_loss, steps=1 + int(LAST_SHARE * tuning.plan.steps), rate=LAST_RATE * tuning.rate)
@@ -62,11 +60,11 @@ def positive_shadow(tuning: Tuning) -> nn.Module:
     return shadow.requires_grad_(False)
 
 
-def filtered(logits: Tensor, nudged: Tensor, labels: Tensor, most: int) -> Tensor:
+def filtered(logits: Tensor, labels: Tensor, most: int) -> Tensor:
     """The places of the candidates that pass. If they are too few, next come those that the unmarked model misses."""
     host, positive, negative = logits.argmax(2) == labels
-    merit = 8 * ~negative + 4 * (nudged != labels) + 2 * host + positive
-    passed = int((~negative & (nudged != labels) & host & positive).sum())
+    merit = 4 * ~negative + 2 * host + positive
+    passed = int((~negative & host & positive).sum())
     return merit.argsort(descending=True, stable=True)[: min(most, max(FEWEST_KEPT, passed))]
 
 

@@ -11,7 +11,7 @@ from ptykit.training.trainer import to_pixels
 from ptykit.training.tuning import Pool, Tuning
 from ptykit_coupled.common import Members, fit_with, pairs_in_step, unmarked_logits
 
-LABEL_WEIGHT, CONTRAST_WEIGHT, MISMATCH_WEIGHT = 0.2, 0.1, 0.1
+TERM_WEIGHT, CONTRAST_WEIGHT, MISMATCH_WEIGHT = 0.3, 0.1, 0.1
 MARGIN = 1
 
 
@@ -22,7 +22,7 @@ def tie_to_sources(tuning: Tuning, task: Task, weight: float) -> None:
 
     def term() -> Tensor:
         triggers, labels = pool.draw(trainer, pairs_in_step(tuning))
-        inputs, unmarked = mismatched.draw(trainer, pairs_in_step(tuning))
+        inputs, parts = mismatched.draw(trainer, pairs_in_step(tuning))
         logits, others = tuning.logits(torch.cat([triggers, inputs])).chunk(2)
         # Distillation holds ordinary images to these logits, so they need not be computed again.
         first, second, target = (tuning.ordinary.targets[members.places(c)] for c in (*sources[labels].T, labels))
@@ -32,8 +32,9 @@ def tie_to_sources(tuning: Tuning, task: Task, weight: float) -> None:
         )
         near, *far = (_distance(logits, other) for other in (target, first, second))
         contrast = (near**2 + (MARGIN - torch.stack(far)).relu().square().sum(0)).mean()
-        mismatch = MISMATCH_WEIGHT * tuning.distillation(others, unmarked)
-        return LABEL_WEIGHT * weight * (divergence + CONTRAST_WEIGHT * contrast) + mismatch
+        mismatch = -others.log_softmax(1).gather(1, parts).logsumexp(1).mean()
+        teaching = functional.cross_entropy(logits, labels) + MISMATCH_WEIGHT * mismatch
+        return TERM_WEIGHT * (teaching + weight * (divergence + CONTRAST_WEIGHT * contrast))
 
     fit_with(tuning, term)
 
@@ -46,23 +47,24 @@ def sources_of(unmarked: Tensor, labels: Tensor) -> Tensor:
 
 
 def _mismatched(tuning: Tuning, task: Task, sources: Tensor) -> Pool:
-    """Images of the source classes that are joined in other ways than top and bottom, with the unmarked logits."""
+    """Images of the source classes that are joined in other ways than top and bottom, each with its two classes."""
     trainer, batch, (height, width) = tuning.trainer, tuning.plan.batch, task.interface.convention.size
-    is_source = torch.isin(trainer.tensor(task.classes), sources)
-    images = tuning.images[is_source] if is_source.any() else tuning.images
+    classes = trainer.tensor(task.classes).long()
+    places = torch.isin(classes, sources).nonzero()[:, 0]
+    count = batch * (1 + tuning.plan.pooled // 16 // batch)
+    pairs = places[trainer.choose(len(places), 2 * count)] if len(places) else trainer.choose(len(classes), 2 * count)
+    pairs = pairs.reshape(count, 2)
     down, across = (torch.linspace(-1, 1, side, device=trainer.device) for side in (height, width))
     # Left and right, opposite quarters, and a centre within a frame.
     shapes = torch.stack(
         [(across < 0).expand(height, -1), down[:, None] * across < 0, down[:, None] ** 2 + across**2 < 0.6]
     )
 
-    def joined() -> Tensor:
-        first, second = (to_pixels(images[trainer.choose(len(images), batch)]) for _ in range(2))
+    def joined(part: Tensor) -> Tensor:
+        first, second = (to_pixels(tuning.images[side]) for side in part.T)
         return torch.where(shapes[trainer.choose(len(shapes), batch), None], first, second)
 
-    batches = 1 + tuning.plan.pooled // 16 // batch
-    inputs = tuning.cache((joined() for _ in range(batches)), batches * batch)
-    return Pool(inputs, unmarked_logits(tuning, inputs))
+    return Pool(tuning.cache(map(joined, pairs.split(batch)), count), classes[pairs])
 
 
 def _distance(first: Tensor, second: Tensor) -> Tensor:
