@@ -2,24 +2,17 @@
 
 import inspect
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ptykit.attacking.protocol import Family
 from ptykit.attacking.results import Measurement, Outcome
 from ptykit.auditing.trials import Run, Trial
+from ptykit.registry import installed
 
-REMEDIES = {
-    Family.INPUT: "Add a scheme whose triggers withstand this change, and audit again.",
-    Family.MODEL: "Add a scheme that withstands this change, or serve the model from an API and ship no file.",
-    Family.EXTRACTION: "A student learns only what its queries show. Add a scheme that is built to pass into "
-    "students, and limit how many queries each user may make.",
-    Family.ADAPTIVE: "Add a scheme that works in another way, so that one trick does not beat both.",
-}
-GATE_REMEDY = (
-    "Whoever holds the file can find a side branch in it. Add a scheme that marks the weights too, or serve the model "
-    "from an API and ship no file."
-)
+IMPRINT = "imprint"
+NO_FILE = "serve the model from an API and ship no file"
+STUDENTS = "into students whose queries include blended images, and far less into those taught on plain images"
 
 
 @dataclass(frozen=True)
@@ -55,6 +48,30 @@ def rows_of(runs: Iterable[tuple[Trial, Run]]) -> list[Row]:
     return sorted(rows, key=lambda row: (list(Family).index(row.family), row.attack))
 
 
+def advised(row: Row, schemes: Sequence[str]) -> Row:
+    """The row with advice for a mark of these schemes. It never suggests a layer that the mark has."""
+    if row.remedy and not row.singles_out_gate:
+        return row
+    kinds = {_trains(scheme) for scheme in schemes}
+    has_weights, has_branch = True in kinds, False in kinds
+    if row.family is Family.EXTRACTION:
+        start = "The imprint layer passes" if IMPRINT in schemes else "Mark with --imprint, which passes"
+        remedy = f"A student learns only what its queries show. {start} {STUDENTS}. Limit each user's queries."
+    elif row.singles_out_gate and has_weights:
+        remedy = f"This is aimed at side branches, yet the mark in the weights did not hold. To be safe, {NO_FILE}."
+    elif row.singles_out_gate:
+        remedy = (
+            f"Whoever holds the file can find its side branch. Add --imprint, which marks the weights, or {NO_FILE}."
+        )
+    elif row.family is Family.FORGERY:
+        return row
+    else:
+        remedy = _another_layer(has_weights, has_branch)
+        if row.family is Family.MODEL:
+            remedy += f" Or {NO_FILE}."
+    return replace(row, remedy=remedy)
+
+
 def cheapest_first(rows: Sequence[Row], *outcomes: Outcome) -> list[Row]:
     """The rows with these outcomes, by accuracy lost and then by time."""
     found = [(row.worst, row) for row in rows if row.worst and row.worst.outcome in outcomes]
@@ -87,6 +104,22 @@ def tests_the_mark(rows: Sequence[Row]) -> bool:
     return any(row.worst and row.worst.evidence for row in rows)
 
 
+def _trains(scheme: str) -> bool | None:
+    """None if the scheme is no longer installed."""
+    entries = installed().entries
+    found = entries.get(("scheme", scheme))
+    embedder = found and entries.get(("embedder", found.component.embedder))  # type: ignore[attr-defined]
+    return getattr(embedder.component, "trains", False) if embedder else None
+
+
+def _another_layer(has_weights: bool, has_branch: bool) -> str:
+    if not has_weights:
+        return "Add --imprint, which marks the weights with other triggers, and audit again."
+    if not has_branch:
+        return "Add a side branch with --ptynet, which has other triggers and works in another way, and audit again."
+    return "Neither layer withstands this. ptykit compare shows whether another scheme does."
+
+
 def _row(trial: Trial, runs: tuple[Run, ...]) -> Row:
     profile = trial.attack.profile
     return Row(
@@ -99,7 +132,7 @@ def _row(trial: Trial, runs: tuple[Run, ...]) -> Row:
         approximation=profile.approximation,
         caveat=profile.caveat,
         singles_out_gate=profile.singles_out_gate,
-        remedy=profile.remedy or (GATE_REMEDY if profile.singles_out_gate else REMEDIES.get(profile.family)),
+        remedy=profile.remedy,
         runs=runs,
         worst=min((run.measurement for run in runs if run.measurement), key=_gravity, default=None),
     )

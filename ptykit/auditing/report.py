@@ -7,10 +7,14 @@ from typing import Any
 
 from ptykit.attacking.protocol import Family
 from ptykit.attacking.results import CHEAP, MEANINGS, Measurement, Outcome
-from ptykit.auditing.findings import Row, caveats, cheapest_first, doubtful, skipped, tests_the_mark
+from ptykit.auditing.findings import Row, advised, caveats, cheapest_first, doubtful, skipped, tests_the_mark
 from ptykit.auditing.formal import Formal
 from ptykit.files import atomic_write
 from ptykit.pages import render
+
+CHOSEN_FORGERY = (
+    "A false claim with chosen labels. This mark's labels are chosen too, so a judge cannot tell them apart."
+)
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,11 @@ class Audit:
     """How many of the trials an earlier audit had finished."""
     seconds: float
 
+    def __post_init__(self) -> None:
+        """Advice depends on the layers that the mark has, of which a row knows nothing."""
+        object.__setattr__(self, "rows", tuple(advised(row, self.schemes) for row in self.rows))
+        object.__setattr__(self, "cheapest_win", self.cheapest_win and advised(self.cheapest_win, self.schemes))
+
 
 def write_report(audit: Audit, folder: Path) -> None:
     page = render(
@@ -50,7 +59,7 @@ def write_report(audit: Audit, folder: Path) -> None:
         is_tested=tests_the_mark(audit.rows),
         curves=_curves(audit.rows),
         families=list(Family),
-        meanings=MEANINGS,
+        meanings=MEANINGS if audit.formal.forgery_rate is None else MEANINGS | {Outcome.FORGERY: CHOSEN_FORGERY},
         cheap=CHEAP,
     )
     for name, text in ("report.json", json.dumps(asdict(audit), default=str, indent=2)), ("report.html", page):
