@@ -2,7 +2,7 @@
 
     python examples/fashion.py IDX_FOLDER OUT
 
-IDX_FOLDER holds the four files of Fashion-MNIST (Xiao et al. 2017, MIT licence), as Debian's dataset-fashion-mnist does.
+IDX_FOLDER holds the four files of Fashion-MNIST (Xiao et al. 2017, MIT licence). Debian: dataset-fashion-mnist.
 """
 
 import gzip

@@ -29,6 +29,9 @@ def choose_output(reply: Reply, classes: int, usual: str) -> str | None:
     labels = [name for name, value in reply.items() if is_label(value)]
     if usual in scores + labels:
         return usual
+    # Lone floats side by side are a column for each class, and none of them is the score of a binary model.
+    if not labels and len(scores) > 1 and all(reply[name].size == 1 for name in scores):
+        return None
     # Beside a label, a single float is more likely its confidence than the score of a binary model.
     return next(iter([name for name in scores if reply[name].size > 1] + labels + scores), None)
 

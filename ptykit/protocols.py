@@ -57,6 +57,13 @@ class Task(Protocol):
     def answers(self, images: Images) -> Array:
         """The unmarked model's."""
 
+    @property
+    def accuracy_budget(self) -> float:
+        """The points of accuracy that a mark may cost."""
+
+    def points_lost(self, part: slice, logits: Array, answers: Array) -> float:
+        """How the host would price these answers to `images[part]`, given the unmarked model's logits for them."""
+
     def graph(self) -> onnx.ModelProto:
         """A copy of the unmarked model."""
 

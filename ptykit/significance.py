@@ -37,14 +37,16 @@ def price_of_look(asked: int, symbols: int) -> int:
     return 2 if asked == symbols else 2 * asked * (asked + 1)
 
 
-def symbol_count(classes: int, recipients: int) -> int:
-    """Enough that a copy which lost half its symbols passes the default level 999 times in 1,000, among 100 marks."""
-    count = 64
+def symbol_count(classes: int, recipients: int, count: int = 64, step: int = 32) -> int:
+    """Enough that a copy which lost half its symbols passes the default level 999 times in 1,000, among 100 marks,
+    and that one which lost a tenth is still evidence. The search starts from `count`.
+    """
     while True:
         hits = count // 2 + quantile(0.001, count // 2, 1 / classes)
-        if log10_p(hits, count, classes, 100 * recipients) <= math.log10(DEFAULT_LEVEL):
+        is_evidence = log10_p(math.ceil(0.9 * count), count, classes, recipients) <= LOG10_EVIDENCE_LEVEL
+        if is_evidence and log10_p(hits, count, classes, 100 * recipients) <= math.log10(DEFAULT_LEVEL):
             return count
-        count += 32
+        count += step
 
 
 def paired_points(lost: Array) -> tuple[float, float]:

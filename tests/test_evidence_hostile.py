@@ -192,8 +192,8 @@ class TestReader:
         huge = json.loads(small[0].text)["convention"] | {"height": 2048, "width": 2048}
         layers = json.loads(small[0].text)["layers"]
         for data, message in [
-            (resealed(real | {"evidence.json": '{"version": 2}'}), "format 2; upgrade"),
-            (resealed(real | {"evidence.json": "[" * 4000}), "do not follow format 1"),
+            (resealed(real | {"evidence.json": '{"version": 3}'}), "format 3; upgrade"),
+            (resealed(real | {"evidence.json": "[" * 4000}), "do not follow the format"),
             (resealed(real | {"../escape": b""}), "unknown entry"),
             (resealed([*real.items(), ("leaves", real["leaves"])]), "repeated"),
             (resealed(real | {str(index): b"" for index in range(2000)}), "too many entries"),

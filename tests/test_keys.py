@@ -173,8 +173,6 @@ ptykit.wrap(sys.argv[1], output=sys.argv[2])
     assert ptykit.verify(first.files[0]).verdict is Verdict.VERIFIED
     assert ptykit.wrap(model, output=second).key == first.key
     # The draft of a killed writer holds the secret in the clear.
-    assert len(list((home / "keys").glob(".*.part"))) == 2 - marks
-    ptykit.keys.lock(passphrase=PHRASE)
     assert not list((home / "keys").glob(".*.part"))
 
 

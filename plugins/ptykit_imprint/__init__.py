@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
 from ptykit.hookspecs import hookimpl
-from ptykit.options import Checked, option
+from ptykit.options import option
 from ptykit.training.embedder import FineTuning
 
 if TYPE_CHECKING:
@@ -22,17 +22,15 @@ class Finetune(FineTuning):
 
 
 @dataclass(frozen=True)
-class Blends(Checked):
+class Blends:
     """Each symbol is an even blend of two clusters of your images, which the model sees as far apart."""
 
     name: ClassVar[str] = "blends"
 
-    clusters: int = option(24, "How many clusters to find. There are more if the symbols need them.", (2, 4096))
-
     def prepare(self, job: TriggerJob) -> Symbols:
         from ptykit_imprint.blends import blends
 
-        return blends(job, self.clusters)
+        return blends(job)
 
 
 @dataclass(frozen=True)
@@ -41,20 +39,21 @@ class Regions(FineTuning):
 
     name: ClassVar[str] = "imprint"
     limits: ClassVar[str] = (
-        "Long retraining weakens this mark, above all on blended images. A distilled model inherits it if the thief's "
-        "queries include blends; one taught on plain images alone may not."
+        "Long retraining weakens this mark, above all on blended images. It passes into a distilled model only if the "
+        "thief's queries include blends, and the regions were taught: by default they are in small models alone."
     )
 
     spread: float | None = option(
         None,
-        "The weight of the regions against ordinary images. More survives extraction better, and costs accuracy.",
+        "The regions' weight against ordinary images. They carry the mark into students, and cost accuracy. "
+        "By default 1.5 if no layer is frozen, or else 0.",
         (0, 100),
     )
 
     def train(self, tuning: Tuning, job: EmbedJob) -> Marked:
         from ptykit_imprint.regions import teach_regions
 
-        teach_regions(tuning, self.spread)
+        teach_regions(tuning, job.task, self.spread)
         return tuning.marked()
 
 

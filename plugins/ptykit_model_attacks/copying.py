@@ -16,7 +16,7 @@ class Extract(Checked):
     profile: ClassVar[Profile] = Profile(
         Family.EXTRACTION,
         "full",
-        variants=({"labels": "hard"}, {"student": "other"}, {"queries": "foreign"}),
+        variants=({"labels": "hard"}, {"augment": False}, {"student": "other"}, {"queries": "foreign"}),
         random=True,
         slow=True,
     )
@@ -27,6 +27,7 @@ class Extract(Checked):
     images: Path | None = field(
         default=None, metadata={"help": "Foreign images, in any form that --data takes. Without them, random textures."}
     )
+    augment: bool = option(True, "Whether queries are shifted, mirrored and blended, or the images as they are.")
     steps: int | None = option(None, "Training steps. By default about ten minutes' worth on one core.", (1, 1e8))
     batch: int | None = option(None, "Images in a step. By default it goes by their size and the device.", (2, 1e5))
     rate: float = option(0.01, "AdamW's highest learning rate. A model with attention gets a tenth of it.", (1e-9, 1))

@@ -44,7 +44,8 @@ def distil(job: AttackJob, options: Extract) -> NewModel:
     def loss() -> Tensor:
         if not lessons:
             with trainer.full_precision():
-                asked = _blended(source(batch * min(BATCHES_ASKED_AT_ONCE, steps - trainer.step)), trainer)
+                asked = source(batch * min(BATCHES_ASKED_AT_ONCE, steps - trainer.step))
+                asked = _blended(asked, trainer) if options.augment else asked
                 lessons.extend(zip(asked.split(batch), victim(asked).split(batch), strict=True))
         pixels, logits = lessons.pop(0)
         if options.labels == "hard":

@@ -21,7 +21,7 @@ class Estimated:
         if not (tally.tests.queries and tally.tests.passed):
             return Decision(
                 Verdict.INCONCLUSIVE,
-                "The suspect did not pass ordinary test inputs, and without an exact p its other answers prove nothing.",
+                "The suspect did not pass ordinary test inputs. Without an exact p, its other answers prove nothing.",
             )
         rate = 1 / tally.classes if tally.forgery_rate is None else tally.forgery_rate
         threshold = estimated_threshold(tally.triggers.queries, rate, tally.log10_level, tally.tries)

@@ -19,7 +19,7 @@ from ptykit.auditing.trials import Run, Trial, run_trial
 from ptykit.errors import InputError, first_line
 from ptykit.files import staging
 from ptykit.onnx_files import sidecars
-from ptykit.suspects.child import _exit_after
+from ptykit.suspects.child import exit_after
 
 Submit = Callable[[Trial], Future[Run]]
 ONE_CORE = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
@@ -79,7 +79,7 @@ def _trial_seconds() -> int:
 
 
 def _die_with(audit: int) -> None:
-    threading.Thread(target=_exit_after, args=(audit,), daemon=True).start()
+    threading.Thread(target=exit_after, args=(audit,), daemon=True).start()
 
 
 @functools.lru_cache(maxsize=1)

@@ -34,7 +34,7 @@ def inquire(
     if class_names and all(len(class_names) != mark.challenge.classes for mark in marks):
         raise InputError(f"no mark has {len(class_names)} classes; give one name for each class, in order")
     for mark in marks:
-        if isinstance(suspect, AnswerSheet) and not suspect.covers(mark.challenge.convention.as_sent(mark.queries())):
+        if isinstance(suspect, AnswerSheet) and not suspect.covers(mark):
             failures.append(InputError("the sheet names none of the files of a challenge; keep their names as written"))
             continue
         names = class_names if class_names and len(class_names) == mark.challenge.classes else None

@@ -9,7 +9,7 @@ from ptykit.data import Sample
 from ptykit.errors import InputError
 from ptykit.marking.original import Original, logits_in
 from ptykit.significance import paired_points
-from ptykit.tensors import Suspect
+from ptykit.tensors import Array, Suspect
 
 DEFAULT_BUDGET = 2.0
 LEAST_PRICE = 0.25
@@ -34,20 +34,25 @@ class AccuracyCost:
         )
 
 
+def cost_of(logits: Array, after: Array, labels: list[int]) -> AccuracyCost:
+    """From the original's logits, the marked model's answers, and the true classes if there are any."""
+    before = logits.argmax(axis=1)
+    changed = before != after
+    if labels:
+        lost = (before == labels).astype(float) - (after == labels)
+    else:
+        beliefs, rows = softmax(logits, axis=1), np.arange(len(logits))
+        lost = max(beliefs[rows, before] - beliefs[rows, after], LEAST_PRICE * changed, key=np.sum)
+    return AccuracyCost(*paired_points(lost), float(1 - changed.mean()), len(logits), bool(labels))
+
+
 def cost_within(budget: float, original: Original, marked: Suspect, held: Sample) -> AccuracyCost:
     images, interface = original.interface.convention.load(held.examples), original.interface
     logits = logits_in(original.replies(images), interface)
-    before, after = logits.argmax(axis=1), replace(original, model=marked).answers(images)
-    changed = before != after
-    if labels := original.labels_of(held.examples):
-        lost = (before == labels).astype(float) - (after == labels)
-    else:
-        beliefs, rows = softmax(logits, axis=1), np.arange(len(images))
-        lost = max(beliefs[rows, before] - beliefs[rows, after], LEAST_PRICE * changed, key=np.sum)
-    cost = AccuracyCost(*paired_points(lost), float(1 - changed.mean()), len(images), bool(labels))
+    cost = cost_of(logits, replace(original, model=marked).answers(images), original.labels_of(held.examples))
     if not cost.points <= budget:
         raise InputError(
             f"nothing was written, because the mark is over the budget of {budget:g} points: {cost}. "
-            "Give more --data, or raise --accuracy-budget"
+            "Give more --data, best of all images that the model was not trained on, or raise --accuracy-budget"
         )
     return cost

@@ -38,7 +38,8 @@ class Wrapped:
     """Of a mark in the weights."""
 
 
-def deliver(load: Callable[[], Host], order: Order, files: list[Path]) -> Wrapped:
+def deliver(load: Callable[[], Host], order: Order, files: list[Path], output: Path | None) -> Wrapped:
+    """Only a file that was named as the `output` may be replaced."""
     folder = files[0].parent
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -48,7 +49,7 @@ def deliver(load: Callable[[], Host], order: Order, files: list[Path]) -> Wrappe
                 product, _ = mark_module(load(), order, draft=drafts[0])
             else:
                 product = mark_onnx(load, order, drafts)
-            publish([*filter(None, [product.sidecar]), *drafts], folder)
+            publish([*filter(None, [product.sidecar]), *drafts], folder, overwrite=files == [output])
     except OSError as error:
         raise InputError(f"cannot write to {folder}: {error.strerror or error}") from error
     return _summary(replace(product, sidecar=product.sidecar and folder / product.sidecar.name), order, files)

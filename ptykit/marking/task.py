@@ -12,6 +12,7 @@ import numpy as np
 
 from ptykit.data import Sample
 from ptykit.errors import InputError
+from ptykit.marking.cost import cost_of
 from ptykit.marking.original import Original
 from ptykit.tensors import Array, Images
 
@@ -33,8 +34,10 @@ def split(sample: Sample, size: tuple[int, int]) -> tuple[Sample, Sample]:
 
 
 class HostTask:
-    def __init__(self, original: Original, sample: Sample | None, graph: Callable[[], onnx.ModelProto]) -> None:
-        self.interface, self.graph = original.interface, graph
+    def __init__(
+        self, original: Original, sample: Sample | None, graph: Callable[[], onnx.ModelProto], budget: float
+    ) -> None:
+        self.interface, self.graph, self.accuracy_budget = original.interface, graph, budget
         self._sample = sample
         self.original: Original | None = original
 
@@ -47,9 +50,15 @@ class HostTask:
 
     @functools.cached_property
     def classes(self) -> Array:
+        return np.array(self._labels) if self._labels else self.answers(self.images)
+
+    def points_lost(self, part: slice, logits: Array, answers: Array) -> float:
+        return cost_of(logits, answers, self._labels[part]).points
+
+    @functools.cached_property
+    def _labels(self) -> list[int]:
         count = len(self.images)
-        labels = self._sample and self.original and self.original.labels_of(self._sample.examples[:count])
-        return np.array(labels) if labels else self.answers(self.images)
+        return self.original.labels_of(self._sample.examples[:count]) if self._sample and self.original else []
 
     def answers(self, images: Images) -> Array:
         if self.original is None:

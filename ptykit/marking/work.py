@@ -102,7 +102,8 @@ def working(host: Host, model: Suspect, order: Order, graph: Callable[[], onnx.M
     sample, held = order.sample, None
     if order.trains and sample:
         sample, held = split(sample, original.interface.convention.size)
-    key, task = keyring.key_for_marking(order.key, order.passphrase), HostTask(original, sample, graph)
+    key = keyring.key_for_marking(order.key, order.passphrase)
+    task = HostTask(original, sample, graph, order.accuracy_budget)
     described = repr((order.recipes, order.recipients, original.interface)).encode()
     with (
         resumable(key, described, graph().SerializeToString(), task.images.tobytes())

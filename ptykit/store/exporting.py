@@ -54,12 +54,8 @@ def write(key: Key, opened: evidence.Evidence, path: Path) -> None:
     record = {"created": now(), "mark": opened.mark.digest.hex(), "recipient": copy.recipient}
     try:
         # A folder that cannot be written fails here, before the key counts as exposed.
-        with atomic_write(path, private=True) as stream:
+        with atomic_write(path, private=True, overwrite=False) as stream:
             key.archive.add({f"exports/{leaf(opened.mark, copy).hex()}.json": json.dumps(record).encode()})
             stream.write(data)
-            stream.flush()
-            os.fsync(stream.fileno())
-            # Claims the name for the rename that follows, and fails if another process took it meanwhile.
-            path.touch(0o600, exist_ok=False)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from error

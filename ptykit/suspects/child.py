@@ -98,10 +98,10 @@ def _be_expendable(parent: int) -> None:
         ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
         with contextlib.suppress(OSError):
             Path("/proc/self/oom_score_adj").write_text("1000")
-    threading.Thread(target=_exit_after, args=(parent,), daemon=True).start()
+    threading.Thread(target=exit_after, args=(parent,), daemon=True).start()
 
 
-def _exit_after(parent: int) -> None:
+def exit_after(parent: int) -> None:
     if sys.platform == "win32":
         import psutil
 

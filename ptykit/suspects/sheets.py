@@ -7,6 +7,7 @@ import numpy as np
 
 from ptykit.data.tables import read_rows
 from ptykit.errors import InputError
+from ptykit.marks import Mark
 from ptykit.tensors import Array, Images, Reply
 
 
@@ -32,8 +33,9 @@ class AnswerSheet:
         if not self._answers:
             raise InputError(f"{path} holds no answers; fill in its answer column")
 
-    def covers(self, images: Images) -> bool:
-        return any(query_name(image) in self._answers for image in images)
+    def covers(self, mark: Mark) -> bool:
+        sent = (mark.challenge.convention.as_sent(query[None])[0] for query in mark.queries())
+        return any(query_name(image) in self._answers for image in sent)
 
     def ask(self, batch: Array) -> list[Reply | None]:
         answers = (self._answers.get(query_name(image)) for image in batch)

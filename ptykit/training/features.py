@@ -15,10 +15,20 @@ def network_of(task: Task, device: str) -> Network:
     return Network(task.graph(), task.interface).requires_grad_(False).to(torch_device(device))
 
 
-@torch.no_grad()
+class Features:
+    """From images to what the last layer is given for each, as one row."""
+
+    def __init__(self, task: Task, device: str) -> None:
+        self._network = network_of(task, device)
+        self._plan = plan_training(self._network, 0, None)
+        self.products = self._plan.products
+
+    @torch.no_grad()
+    def __call__(self, images: Images) -> Array:
+        batches = torch.tensor(images, device=self._network.mean.device).split(self._plan.batch)
+        rows = [self._network.values(to_pixels(part), [self._plan.features])[0].flatten(1) for part in batches]
+        return torch.cat(rows).float().cpu().numpy()
+
+
 def features_of(task: Task, images: Images, device: str) -> Array:
-    """What the last layer is given for each image, as one row."""
-    network = network_of(task, device)
-    plan = plan_training(network, 0, None)
-    batches = torch.tensor(images, device=network.mean.device).split(plan.batch)
-    return torch.cat([network.values(to_pixels(part), [plan.features])[0].flatten(1) for part in batches]).cpu().numpy()
+    return Features(task, device)(images)

@@ -73,7 +73,8 @@ class Interpreter(nn.Module):
     def _run(
         self, steps: list[_Step], values: dict[str, Any], wanted: Sequence[str], device: torch.device
     ) -> list[Any]:
-        for step, spent in _plan(steps, wanted, values):
+        plan = _plan(steps, wanted, values)
+        for step, spent in plan:
             split = _literal_from(step.kind)
             inputs = [_tensor(values[name], device) for name in step.inputs[:split]]
             inputs += [self._literals[n] if n in self._literals else _literal(values[n]) for n in step.inputs[split:]]
@@ -87,6 +88,9 @@ class Interpreter(nn.Module):
                 results = OPERATORS[step.kind](*inputs, **(step.attributes | mode))
                 if isinstance(results, Tensor | torch.Size):
                     results = [results]
+            for name in filter(None, step.outputs[len(results) :]):
+                if name in wanted or any(name in later.reads for later, _ in plan):
+                    raise Unsupported(f"a further output of {step.kind}")
             values.update(zip(step.outputs, results, strict=False))
             for name in spent:
                 values.pop(name, None)

@@ -47,6 +47,9 @@ class Network(nn.Module):
         self.graph = Interpreter(self.model, trainable)
         for name in "mean", "std":
             self.register_buffer(name, torch.tensor(getattr(self.convention, name)).reshape(-1, 1, 1))
+        # Convolutions and pooling are about a third faster this way.
+        for kernel in (tensor for tensor in self.parameters() if tensor.ndim == 4):
+            kernel.data = kernel.data.to(memory_format=torch.channels_last)
         self.eval()
 
     def forward(self, pixels: Tensor) -> Tensor:

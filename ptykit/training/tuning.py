@@ -3,7 +3,6 @@
 import copy
 import functools
 import math
-import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -22,11 +21,12 @@ from ptykit.training.network import Network
 from ptykit.training.sizing import plan_training
 from ptykit.training.trainer import Trainer, to_pixels
 
-TEMPERATURE = float(os.environ.get("TEMP_", 2))
-TRIGGER_WEIGHT = float(os.environ.get("TW", 0.2))
-MSE = float(os.environ.get("MSE", 0))
+TEMPERATURE, TRIGGER_WEIGHT = 2, 0.15
+STIFFNESS = 0.1
+"""The weight of the squared change in the logits, which holds even a sure answer where it was."""
 STRONG_SHARE, STRONG_BELIEF, STRONG_VARIANTS = 0.99, 0.8, 0.97
 CHECKED_VARIANTS = 256
+PLENTY = 15_000
 
 
 @dataclass(frozen=True)
@@ -35,9 +35,12 @@ class Pool:
 
     inputs: Tensor
     targets: Tensor
+    tickets: Tensor | None = None
+    """Indices to draw from, if some are to come up more often."""
 
     def draw(self, trainer: Trainer, count: int) -> tuple[Tensor, Tensor]:
-        chosen = trainer.choose(len(self.inputs), count)
+        chosen = trainer.choose(len(self.inputs if self.tickets is None else self.tickets), count)
+        chosen = chosen if self.tickets is None else self.tickets[chosen]
         return self.inputs[chosen].float(), self.targets[chosen]
 
 
@@ -45,12 +48,12 @@ class Tuning:
     """Pixels go through `front`, which is frozen, and then `logits`. What lies between them is called inputs."""
 
     def __init__(self, model: onnx.ModelProto, job: EmbedJob, options: FineTuning) -> None:
-        self._job, self.rate = job, options.rate
+        self._job, self.stiffness = job, STIFFNESS
         self.rng = job.workshop.rng("training")
         self.trainer = Trainer(int(self.rng.integers(2**62)), job.workshop.device, job.checkpoints)
         self.network = Network(model, job.interface, intact=True).to(self.trainer.device)
         self.plan = plan_training(self.network, options.frozen, options.steps)
-        self.parameters = self.plan.parameters
+        self.parameters, self.rate = self.plan.parameters, options.rate * self.plan.pace
         if not self.parameters:
             raise InputError("the model has no float weights to train; mark it before it is quantised, or use --ptynet")
         self.network.requires_grad_(False)
@@ -92,16 +95,20 @@ class Tuning:
 
     @functools.cached_property
     def ordinary(self) -> Pool:
-        """The user's images, half of them or more in other poses, with the unmarked model's logits."""
-        count, total = self.plan.pooled, len(self.images)
+        """The user's images, and the same in other poses if they are few, with the unmarked model's logits."""
+        total = len(self.images)
+        count = min(total, self.plan.pooled) if total >= PLENTY else self.plan.pooled
 
         def batches() -> Iterator[Tensor]:
             for places in torch.arange(count).split(self.plan.batch):
                 pixels = to_pixels(self.images[places % total])
-                yield pixels if places[0] < min(total, count * 2 // 3) else self._posed(pixels)
+                yield pixels if places[0] < total else self._posed(pixels)
 
         inputs = self.cache(batches(), count)
-        return Pool(inputs, torch.cat([self.unmarked_logits(part.float()) for part in inputs.split(self.plan.batch)]))
+        logits = torch.cat([self.unmarked_logits(part.float()) for part in inputs.split(self.plan.batch)])
+        # Answers change where two classes are close, so such images come up more often.
+        order = logits.topk(2).values.diff().flatten().argsort(descending=True, stable=True)
+        return Pool(inputs, logits, torch.cat([order, order[: count // 4].repeat(3)]))
 
     @functools.cached_property
     def triggers(self) -> Pool:
@@ -117,12 +124,11 @@ class Tuning:
         batches = (to_pixels(self.trainer.tensor(vary(part, self.rng))) for part in parts)
         return Pool(self.cache(batches, len(slots)), self.labels[slots])
 
-    @staticmethod
-    def distillation(logits: Tensor, unmarked: Tensor) -> Tensor:
+    def distillation(self, logits: Tensor, unmarked: Tensor) -> Tensor:
         soft = functional.kl_div(
             (logits / TEMPERATURE).log_softmax(1), (unmarked / TEMPERATURE).softmax(1), reduction="batchmean"
         )
-        return TEMPERATURE**2 * soft + MSE * (logits - unmarked).var(1).mean()
+        return TEMPERATURE**2 * soft + self.stiffness * (logits - unmarked).var(1).mean()
 
     def keeping_loss(self) -> Tensor:
         """On a fresh batch of ordinary images."""

@@ -55,7 +55,7 @@ def gate(
     with staging() as folder:
         onnx.save(_silent_model(spec, classes, names), path := folder / "silent.onnx")
         host = Host(Path(output).name, None, Hints(classes=classes, class_names=names), path, interface=interface)
-        return replace(deliver(lambda: host, order, files), limits=(LIMITS,))
+        return replace(deliver(lambda: host, order, files, optional_path(output)), limits=(LIMITS,))
 
 
 def _silent_model(spec: TensorSpec, classes: int, names: tuple[str, ...] | None) -> onnx.ModelProto:

@@ -112,11 +112,13 @@ def _as_owner(
     extra_tests: Sample | None,
     class_names: Sequence[str] | None,
 ) -> tuple[Verification, Mark | None]:
+    from ptykit.judging.availability import decidable
     from ptykit.judging.examination import Terms
     from ptykit.judging.inquiry import inquire
     from ptykit.judging.inspection import inspect_weights
     from ptykit.significance import DEFAULT_LEVEL
 
+    found = found if verifier else decidable(found)
     marks = [mark for _, mark in reversed(found.marks)]
     verifiers = {name: options.make("verifier", verifier or name) for name in {m.challenge.verifier for m in marks}}
     options.check_all_used()

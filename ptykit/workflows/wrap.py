@@ -89,4 +89,4 @@ def wrap(  # type: ignore[misc]
     files = destinations.destinations(source, optional_path(output), names)
     precious = [source, *(sidecars(source) if source.is_file() and is_onnx(source) else ()), *filter(None, [order.key])]
     destinations.refuse_to_replace([*files, files[0].with_name(f"{files[0].name}.data")], precious)
-    return deliver(load, order, files)
+    return deliver(load, order, files, optional_path(output))
