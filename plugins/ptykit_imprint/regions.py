@@ -4,6 +4,7 @@ import functools
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from ptykit.protocols import Task
 from ptykit.training.trainer import to_pixels
@@ -12,6 +13,8 @@ from ptykit_imprint.damage import Damaged
 
 USUAL_SPREAD = 1.5
 TRIGGER_WEIGHT, TRIGGER_WEIGHT_PER_SPREAD, DAMAGE_WEIGHT = 0.03, 0.07, 0.5
+URGENCY, LEARNED = 2, 0.5
+"""A trigger whose loss is still above LEARNED counts for more and more as training goes on."""
 REGION_PACE, REGION_STIFFNESS = 1.5, 0.03
 """Regions change the model more than triggers do, so it moves faster and is held less tightly."""
 LAST_SPREAD = 0.15
@@ -34,13 +37,15 @@ def teach_regions(tuning: Tuning, task: Task, spread: float | None) -> None:
     damaged = None if tuning.is_unseen else Damaged(tuning)
 
     def loss(share: float | None = None) -> Tensor:
-        total = tuning.keeping_loss()
+        total, progress = tuning.keeping_loss(), 1 if share else tuning.trainer.step / steps
         if damaged:
-            points = tuning.teaching_loss(tuning.triggers, batch // 6) + DAMAGE_WEIGHT * damaged.loss(batch // 6)
-            total = total + weight * points
+            inputs, labels = tuning.triggers.draw(tuning.trainer, batch // 6)
+            errors = functional.cross_entropy(tuning.logits(inputs), labels, reduction="none")
+            total = total + weight * (errors.mean() + DAMAGE_WEIGHT * damaged.loss(batch // 6))
+            total = total + progress * URGENCY * (errors - LEARNED).relu().mean()
         if not has_regions:
             return total
-        share = share or min(1, LAST_SPREAD + 1.5 * (1 - tuning.trainer.step / steps) ** 2)
+        share = share or min(1, LAST_SPREAD + 1.5 * (1 - progress) ** 2)
         return total + share * (spread or weight) * tuning.teaching_loss(tuning.variants, batch)
 
     def is_done() -> bool:
