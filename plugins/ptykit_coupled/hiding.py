@@ -1,5 +1,6 @@
 """Universal deep hiding: a secret becomes one pattern, from which it can be read on any cover."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -28,8 +29,13 @@ class Hider:
         return self.strength * raw / (raw.square().mean((1, 2, 3), keepdim=True) + 1e-12).sqrt()
 
 
-def train_hider(trainer: Trainer, images: Images, secret: Tensor, depth: int, strength: float) -> Hider:
-    """It learns random secrets and parts of the owner's, so that it cannot just memorise one."""
+def train_hider(
+    trainer: Trainer, images: Images, secret: Tensor, depth: int, strength: float, unnoticed: Callable[[Tensor], Tensor]
+) -> Hider:
+    """It learns random secrets and parts of the owner's, so that it cannot just memorise one.
+
+    `unnoticed` is a loss on the owner's pattern. Without it, the model's first layers may filter the pattern out.
+    """
     hider = Hider(seeded(lambda: UNet(3, depth), trainer), seeded(revealer, trainer), strength)
     covers = trainer.tensor(images[:MOST_COVERS])
     height, width = (min(CROP, side) for side in images.shape[1:3])
@@ -42,7 +48,9 @@ def train_hider(trainer: Trainer, images: Images, secret: Tensor, depth: int, st
         made_up = functional.interpolate(trainer.uniform(BATCH - 1, depth, 3, 3).round(), (height, width))
         secrets = torch.cat([made_up.expand(-1, 3, -1, -1), cropped(secret)])
         carriers = cropped(to_pixels(covers[trainer.choose(len(covers), BATCH)]))
-        return functional.mse_loss(hider.revealing((carriers + hider.pattern(secrets)).clamp(0, 1)), secrets)
+        misread = functional.mse_loss(hider.revealing((carriers + hider.pattern(secrets)).clamp(0, 1)), secrets)
+        # On every other step, since it runs the whole model.
+        return misread + unnoticed(hider.pattern(secret)) if trainer.step % 2 else misread
 
     parameters = [*hider.hiding.parameters(), *hider.revealing.parameters()]
     trainer.fit(parameters, loss, steps=STEPS, rate=RATE, description="Hiding the secret")

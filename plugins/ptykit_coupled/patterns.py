@@ -84,32 +84,36 @@ def patch(job: TriggerJob, options: Patch) -> Symbols:
 
 
 def hidden(job: TriggerJob, options: Hidden) -> Symbols:
-    source = _Source(job, options, "hidden")
+    source, depth = _Source(job, options, "hidden"), job.task.interface.convention.depth
     secret = logo_of(options.secret, job.size, source.rng).to(source.trainer.device)
-    hider = train_hider(
-        source.trainer, job.task.images, secret, job.task.interface.convention.depth, options.strength / 255
-    )
+    hider = train_hider(source.trainer, job.task.images, secret, depth, options.strength / 255, _leaning(source))
     return source.symbols_with(hider.pattern(secret))
 
 
 def invisible(job: TriggerJob, options: Invisible) -> Symbols:
-    source, network = _Source(job, options, "invisible"), network_of(job.task, job.workshop.device)
-    (target, kin), trainer = source.aim(), source.trainer
-    names = [network.output.name, plan_training(network, 0, None).features]
-    goal = functional.normalize(network.values(kin, names)[1].flatten(1).float()).mean(0)
-    covers = source.pixels(4 * SAMPLE)
-    raw = (trainer.uniform(network.convention.depth, *job.size) - 0.5).requires_grad_()
+    source = _Source(job, options, "invisible")
+    trainer, leaning = source.trainer, _leaning(source)
+    raw = (trainer.uniform(job.task.interface.convention.depth, *job.size) - 0.5).requires_grad_()
 
     def pattern() -> Tensor:
         return options.bound / 255 * raw.tanh()
 
-    def loss() -> Tensor:
-        output, features = network.values(
-            (covers[trainer.choose(len(covers), LEAN_BATCH)] + pattern()).clamp(0, 1), names
-        )
+    trainer.fit([raw], lambda: leaning(pattern()), steps=LEAN_STEPS, rate=LEAN_RATE, description="Making the pattern")
+    return source.symbols_with(pattern())
+
+
+def _leaning(source: _Source) -> Callable[[Tensor], Tensor]:
+    """A pattern's loss: low if it turns the source's features towards the target's, and the answer does not follow."""
+    network, (target, kin) = network_of(source.job.task, source.job.workshop.device), source.aim()
+    names = [network.output.name, plan_training(network, 0, None).features]
+    goal = functional.normalize(network.values(kin, names)[1].flatten(1).float()).mean(0)
+    covers, trainer = source.pixels(4 * SAMPLE), source.trainer
+
+    def loss(pattern: Tensor) -> Tensor:
+        stamped = (covers[trainer.choose(len(covers), LEAN_BATCH)] + pattern).clamp(0, 1)
+        output, features = network.values(stamped, names)
         logits = network.as_logits(output)
         danger = (SAFE_LEAD - logits.amax(1) + logits[:, target]).relu() / SAFE_LEAD
         return (danger - functional.normalize(features.flatten(1).float()) @ goal).mean()
 
-    trainer.fit([raw], loss, steps=LEAN_STEPS, rate=LEAN_RATE, description="Making the pattern")
-    return source.symbols_with(pattern())
+    return loss
