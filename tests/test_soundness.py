@@ -16,17 +16,17 @@ from ptykit.calculus.outcomes import Thresholds, outcome
 from ptykit.convention import Convention
 from ptykit.judging.examination import Terms
 from ptykit.judging.inquiry import inquire
-from ptykit.marks import Challenge, Mark, copies_of
+from ptykit.marks import Challenge, Chosen, Mark, copies_of
 from ptykit.runtime import Session
 from ptykit.significance import LOG10_EVIDENCE_LEVEL, log10_p, price_of_look, symbol_count
 from ptykit.wording import probability
-from ptykit_verifiers import Formal, Keyed
+from ptykit_verifiers import Estimated, Formal, Keyed
 
 LEVEL = 0.05
 """High enough that a few hundred keys would show an excess."""
 
 
-def make_mark(number, classes, symbols, tests=0, recipients=("",)):
+def make_mark(number, classes, symbols, tests=0, recipients=("",), **labelling):
     """A mark of key `number`. Each query's first pixel holds its index."""
     queries = np.zeros((symbols + tests, 16, 16, 3), np.uint8)
     queries[:] = np.random.default_rng(0).integers(0, 256, (len(queries), 1, 1, 3))
@@ -35,6 +35,7 @@ def make_mark(number, classes, symbols, tests=0, recipients=("",)):
     challenge = Challenge(
         nonce=nonce, created="", model="", model_sha256=None, layers=(), verifier="keyed", classes=classes,
         class_names=None, convention=Convention(16, 16), output="scores", roles="s" * symbols + "t" * tests,
+        rules=2 if labelling else 1, **labelling,
         expected=(0,) * tests, test_threshold=-1, decoy_threshold=-1, queries_sha256=hashlib.sha256(pixels).hexdigest(),
     )  # fmt: skip
     copies = copies_of(hashlib.sha256(b"key %d" % number).digest(), challenge, list(recipients))
@@ -82,6 +83,32 @@ def test_every_later_choice_is_paid_for(choice):
         [make_mark(count * ring + n, 2, 48, recipients=recipients) for n in range(count)] for ring in range(200)
     )
     assert_within_level([finding(suspect, marks).verdict == "verified" for marks in keyrings])
+
+
+@pytest.mark.parametrize("remote", [False, True])
+def test_the_three_looks_at_a_layered_mark_are_paid_for(remote):
+    suspect, common = from_table([0, 1, 1], remote), tuple(range(0, 96, 2))
+    findings = [finding(suspect, [make_mark(number, 2, 96, common=common)]) for number in range(150 if remote else 900)]
+    assert_within_level([found.verdict == "verified" for found in findings])
+
+
+def test_common_symbols_verify_but_name_nobody():
+    mark = make_mark(0, 10, 80, recipients=["a", "b"], common=tuple(range(40)))
+    first, second = (mark.labels(copy) for copy in mark.copies)
+    assert (first[:40] == second[:40]).all() and (first[40:] == second[40:]).mean() < 0.3
+    cut = finding(from_table([*first[:40], *[0] * 40]), [mark], level=1e-6)
+    assert (cut.verdict, cut.recipients, cut.tally.log10_p) == ("verified", (), pytest.approx(math.log10(3e-40)))
+    assert finding(from_table(second), [mark], level=1e-6).recipients == ("b",)
+
+
+def test_chosen_labels_give_no_p_and_accuse_no_constant_model():
+    mark = make_mark(0, 10, 100, tests=20, chosen=Chosen(labels=(3,) * 100, forgery_rate=0.02))
+    challenge = mark.challenge.model_copy(update={"test_threshold": 10})
+    mark = Mark(challenge.text, mark.copies, mark.read_pixels)
+    for hits, tests, verdict in (100, 3, "inconclusive"), (74, 0, "verified"), (73, 0, "not-verified"):
+        found = finding(from_table([3] * hits + [4] * (100 - hits) + [tests] * 20), [mark], Estimated(), 1e-6)
+        assert (found.verdict, found.tally.log10_p) == (verdict, None)
+    assert finding(from_table([3] * 100 + [0] * 20), [mark]).verdict == "inconclusive"
 
 
 def test_labels_are_uniform_and_change_with_anything_in_the_challenge():

@@ -1,6 +1,7 @@
 """Before anything is published, the marked model must carry the mark and otherwise be the original."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
@@ -13,6 +14,7 @@ from ptykit.judging.examination import Terms, examine
 from ptykit.judging.interview import Feed, Interview
 from ptykit.marking.issuing import Issue
 from ptykit.marking.original import Original
+from ptykit.marking.recipes import Recipe
 from ptykit.protocols import Decision, Tally, Verdict
 from ptykit.significance import DEFAULT_LEVEL, LOG10_EVIDENCE_LEVEL, estimated_threshold
 from ptykit.tensors import Array, Images, Reply, Suspect
@@ -71,20 +73,19 @@ def check_fidelity(marked: Suspect, reference: Reference, keeps_scores: bool | N
         raise CheckError("the marked model answers ordinary inputs differently from the original")
 
 
-def check_triggers(marked: Suspect, issued: Issue, interface: Interface, trains: bool) -> Tally:
+def check_triggers(marked: Suspect, issued: Issue, interface: Interface, recipes: Sequence[Recipe]) -> Tally:
     """The first copy's tally. Training can fall short through no fault of ours."""
     mark, challenge = issued.mark, issued.mark.challenge
-    fault = InputError if trains else CheckError
     feed = Feed(Interview(marked), challenge, interface.convention, Reader(interface.classes))
     terms = Terms(_CountsOnly(), LOG10_EVIDENCE_LEVEL, tries=len(mark.copies))
     tally = examine(feed, replace(mark, copies=mark.copies[:1]), terms).tally
-    for layer, queries, labels in zip(
-        challenge.layers, issued.made.triggers, issued.tables(mark.copies[0]), strict=True
-    ):
+    for recipe, queries, labels in zip(recipes, issued.made.triggers, issued.tables(mark.copies[0]), strict=True):
         hits = int(np.sum(feed.reader.read(feed.values(queries)) == labels))
         if hits < LEAST_TRIGGER_SHARE * len(labels) or not (challenge.chosen or tally.is_significant):
-            advice = f"; train longer or at another rate (see ptykit plugins {layer.embedder})" if trains else ""
-            raise fault(f"the marked model answers only {hits} of its {len(labels)} triggers{advice}")
+            fault = f"the marked model answers only {hits} of its {len(labels)} triggers"
+            if recipe.trains:
+                raise InputError(f"{fault}; train longer or at another rate (ptykit plugins {recipe.embedder.name})")
+            raise CheckError(fault)
     if chosen := challenge.chosen:
         threshold = estimated_threshold(challenge.symbols, chosen.forgery_rate, math.log10(DEFAULT_LEVEL))
         if tally.triggers.hits <= threshold or not tally.tests.passed:

@@ -85,9 +85,9 @@ class Work:
     def finish(self, marked: Suspect) -> Product:
         order, key, mark, cost = self._order, self._request.key, self.issue.mark, None
         check_fidelity(marked, self.reference, None if order.trains else order.keeps_scores)
-        tally = check_triggers(marked, self.issue, self.reference.interface, order.trains)
         if self._held and self._task.original:
             cost = cost_within(order.accuracy_budget, self._task.original, marked, self._held)
+        tally = check_triggers(marked, self.issue, self.reference.interface, order.recipes)
         for scheme, arrays in self._secrets.items():
             key.keep(secrets_name(mark, scheme), dict(arrays).copy)
         key.add_mark(mark)

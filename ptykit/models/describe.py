@@ -10,7 +10,7 @@ from ptykit.models import index
 from ptykit.models.model import Scores, TorchModel, evaluating, noise, scores_in
 from ptykit.models.pickles import NeedsCode
 
-USUAL_SIDES = (224, 32, 28, 64, 96, 128, 256, 299, 384)
+USUAL_SIDES = (224, 32, 28, 64, 96, 128, 256, 299, 384, 16, 48, 112, 160, 192, 24, 40, 56, 320, 448, 512)
 
 
 def describe(module: nn.Module, name: str, shape: tuple[int, ...] | None = None) -> TorchModel:
