@@ -5,6 +5,7 @@ import os
 import shutil
 from dataclasses import replace
 from html.parser import HTMLParser
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -19,6 +20,7 @@ from ptykit.comparing.plot import draw
 from ptykit.comparing.report import write_report
 from ptykit.marking.recipes import recipes_for
 from ptykit.registry import Settings
+from ptykit.runtime import Session
 
 NAME = "<img src=x> $_$.onnx"
 SETTINGS = {"finetune.steps": 300, "prune.share": 0.99}
@@ -52,6 +54,13 @@ def compared(options):
         return ptykit.compare(**options, unmarked=[options["model"]], workers=1)
 
 
+def answers_of(path):
+    session = Session(path, "cpu")
+    return lambda images: [
+        int(reply.popitem()[1].argmax()) for reply in session.ask(trainable.CONVENTION.encode(images))
+    ]
+
+
 def ground_of(folder, model, data, thief_data=None, test_data=None):
     return prepare(Sources(model, data, thief_data, test_data, (), None, False, "cpu"), folder)
 
@@ -60,7 +69,7 @@ def test_the_figures_are_those_of_verify_and_of_the_marked_file(compared, option
     test = np.load(options["test_data"])
 
     def right(path):
-        return support.answers_of(path, trainable.CONVENTION)(test["images"]) == test["labels"]
+        return answers_of(path)(test["images"]) == test["labels"]
 
     assert compared.accuracy == right(options["model"]).mean() < 0.95
     for standing, is_exact in zip(compared.schemes[:2], (True, False), strict=True):
@@ -70,10 +79,11 @@ def test_the_figures_are_those_of_verify_and_of_the_marked_file(compared, option
         assert (summary.loss.points, summary.loss.margin) == pytest.approx(
             (100 * lost.mean(), 200 * lost.std() / 300**0.5)
         )
-        api = ptykit.verify(support.Answering(support.answers_of(model, trainable.CONVENTION), remote=True), key=key)
-        assert summary.queries.mean == 1 + api.trigger_queries + api.test_queries + api.decoy_queries
+        server = Mock(side_effect=answers_of(model))
+        api = ptykit.verify(support.Answering(server, remote=True), key=key)
+        assert summary.queries.mean == sum(len(call.args[0]) for call in server.call_args_list)
         assert summary.is_exact == is_exact == (api.trigger_queries < summary.triggers)
-        innocent = ptykit.verify(support.Answering(support.answers_of(options["model"], trainable.CONVENTION)), key=key)
+        innocent = ptykit.verify(support.Answering(answers_of(options["model"])), key=key)
         assert summary.unmarked_share == innocent.trigger_hits / innocent.trigger_queries
         assert (summary.accusations, summary.unmarked_checks) == (0, 1)
         kept, wrecked = summary.attacks["float16"], summary.attacks["prune"]
@@ -109,7 +119,7 @@ def test_a_later_run_on_a_cluster_adds_to_the_finished_work(compared, options, t
 
     shutil.copytree(options["output"], tmp_path / "out")
     more = options | {"output": tmp_path / "out", "attacks": ["prune", "flip"]}
-    place = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": tmp_path}
+    place = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": None, "local_directory": tmp_path}
     with LocalCluster(n_workers=1, threads_per_worker=1, processes=False, **place) as cluster:
         again = ptykit.compare(**more, scheduler=cluster.scheduler_address)
     assert (compared.resumed, again.tasks, again.resumed) == (0, 9, 7)
