@@ -122,9 +122,7 @@ class Frontier(Checked):
 
     name: ClassVar[str] = "frontier"
 
-    step: float | None = option(
-        None, "For pixels from 0 to 1. By default 0.2 or more, since independent models withstand less.", (0.001, 1)
-    )
+    step: float = option(0.4, "For pixels from 0 to 1. With less, independent models answer more.", (0.001, 1))
     unflipped: float = option(
         0.0, "The share of triggers that the model gets right already, as other models will. The paper: 0.5.", (0, 0.5)
     )

@@ -8,28 +8,18 @@ from ptykit.protocols import Symbols, TriggerJob
 from ptykit.tensors import Array, Images
 from ptykit.training.features import network_of
 from ptykit.training.targets import TRIGGERS, beliefs_of
-from ptykit.training.trainer import to_pixels
+from ptykit.training.trainer import to_images, to_pixels
 
 CANDIDATES = 5 * TRIGGERS
-STEPS = 0.2, 0.3, 0.4, 0.5
-LEAST_FLIPPED = 0.75
-"""A step that this model often withstands is one that independent models withstand, even where this one does not."""
 
 
-def frontier(job: TriggerJob, step: float | None, unflipped: float) -> Symbols:
+def frontier(job: TriggerJob, step: float, unflipped: float) -> Symbols:
     places = job.workshop.rng("frontier").permutation(len(job.task.images))[:CANDIDATES]
     places = places[job.task.answers(job.task.images[places]) == job.task.classes[places]]
     labels = job.task.classes[places]
-    images = job.task.images[places]
-    signs = _signs(job, images, labels)
-    for size in [step] if step else STEPS:
-        queries = (images + np.int16(round(255 * size)) * signs).clip(0, 255).astype(np.uint8)
-        beliefs = beliefs_of(job, queries)
-        is_flipped = beliefs.argmax(axis=1) != labels
-        if step or is_flipped.mean() >= LEAST_FLIPPED:
-            break
-    else:
-        raise InputError("no step fools the model often enough to tell it from other models; use --trigger abstract")
+    queries = _stepped(job, job.task.images[places], labels, step)
+    beliefs = beliefs_of(job, queries)
+    is_flipped = beliefs.argmax(axis=1) != labels
     # The farther past the frontier, the likelier that other models are fooled too.
     order = np.argsort(beliefs[np.arange(len(labels)), labels], kind="stable")
     held = round(unflipped * TRIGGERS)
@@ -42,8 +32,8 @@ def frontier(job: TriggerJob, step: float | None, unflipped: float) -> Symbols:
     return Symbols(queries=queries[chosen], labels=labels[chosen])
 
 
-def _signs(job: TriggerJob, images: Images, labels: Array) -> Array:
-    network, signs = network_of(job.task, job.workshop.device), np.empty(images.shape, np.int8)
+def _stepped(job: TriggerJob, images: Images, labels: Array, step: float) -> Images:
+    network, moved = network_of(job.task, job.workshop.device), np.empty_like(images)
     for start in range(0, len(images), 25):
         part = slice(start, start + 25)
         pixels = to_pixels(torch.tensor(images[part], device=network.mean.device)).requires_grad_()
@@ -53,8 +43,8 @@ def _signs(job: TriggerJob, images: Images, labels: Array) -> Array:
             # It has the signs of the cross-entropy's gradient, and does not round to nothing on a sure answer.
             doubt = logits.scatter(1, truths, -torch.inf).logsumexp(1).sum() - logits.gather(1, truths).sum()
             (slope,) = torch.autograd.grad(doubt, pixels)
-        signs[part] = slope.sign().permute(0, 2, 3, 1).cpu().numpy()
-    return signs
+        moved[part] = to_images(pixels + step * slope.sign())
+    return moved
 
 
 def _evenly(places: Array, labels: Array, count: int, verb: str, remedy: str) -> Array:
