@@ -89,12 +89,13 @@ class Symbiotic(FineTuning):
 
     name: ClassVar[str] = "lv"
 
+    emphasis: float = option(1.5, "The weight of triggers against ordinary images. More costs accuracy.", (0, 1000))
     weight: float = option(0.08, "The weight of each source class, against 1 for the trigger's label.", (0, 0.5))
 
     def train(self, tuning: Tuning, job: EmbedJob) -> Marked:
         from ptykit_coupled.symbiosis import tie_to_sources
 
-        tie_to_sources(tuning, job.task, self.weight)
+        tie_to_sources(tuning, job.task, self.emphasis, self.weight)
         return tuning.marked()
 
 

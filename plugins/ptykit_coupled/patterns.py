@@ -33,6 +33,7 @@ class _Source:
         self._classes = targets.choose_sources(job.task, self.rng, [options.source], options.target)
         self.split = targets.hold_out(job, self._classes[0], self.rng)
         self.trainer = Trainer(int(self.rng.integers(2**62)), job.workshop.device)
+        self.network = network_of(job.task, job.workshop.device)
 
     def pixels(self, count: int) -> Tensor:
         return to_pixels(self.trainer.tensor(self.split.for_training(count, self.rng)))
@@ -65,8 +66,8 @@ class _Source:
 
 
 def patch(job: TriggerJob, options: Patch) -> Symbols:
-    source, network = _Source(job, options, "patch"), network_of(job.task, job.workshop.device)
-    _, kin = source.aim()
+    source = _Source(job, options, "patch")
+    network, (_, kin) = source.network, source.aim()
     pixels, side = source.pixels(len(kin)).requires_grad_(), max(1, round(options.side * min(job.size)))
     bits = torch.tensor(source.rng.permutation(PATCH_CELLS**2) % 2).reshape(1, 1, PATCH_CELLS, PATCH_CELLS)
     cells = functional.interpolate(bits.float(), side)
@@ -84,7 +85,8 @@ def patch(job: TriggerJob, options: Patch) -> Symbols:
 
 
 def hidden(job: TriggerJob, options: Hidden) -> Symbols:
-    source, depth = _Source(job, options, "hidden"), job.task.interface.convention.depth
+    source = _Source(job, options, "hidden")
+    depth = source.network.convention.depth
     secret = logo_of(options.secret, job.size, source.rng).to(source.trainer.device)
     hider = train_hider(source.trainer, job.task.images, secret, depth, options.strength / 255, _leaning(source))
     return source.symbols_with(hider.pattern(secret))
@@ -93,7 +95,7 @@ def hidden(job: TriggerJob, options: Hidden) -> Symbols:
 def invisible(job: TriggerJob, options: Invisible) -> Symbols:
     source = _Source(job, options, "invisible")
     trainer, leaning = source.trainer, _leaning(source)
-    raw = (trainer.uniform(job.task.interface.convention.depth, *job.size) - 0.5).requires_grad_()
+    raw = (trainer.uniform(source.network.convention.depth, *job.size) - 0.5).requires_grad_()
 
     def pattern() -> Tensor:
         return options.bound / 255 * raw.tanh()
@@ -104,7 +106,7 @@ def invisible(job: TriggerJob, options: Invisible) -> Symbols:
 
 def _leaning(source: _Source) -> Callable[[Tensor], Tensor]:
     """A pattern's loss: low if it turns the source's features towards the target's, and the answer does not follow."""
-    network, (target, kin) = network_of(source.job.task, source.job.workshop.device), source.aim()
+    network, (target, kin) = source.network, source.aim()
     names = [network.output.name, plan_training(network, 0, None).features]
     goal = functional.normalize(network.values(kin, names)[1].flatten(1).float()).mean(0)
     covers, trainer = source.pixels(4 * SAMPLE), source.trainer

@@ -9,21 +9,23 @@ from torch.nn import functional
 from ptykit.protocols import Task
 from ptykit.training.trainer import to_pixels
 from ptykit.training.tuning import Pool, Tuning
-from ptykit_coupled.common import Members, fit_with, pairs_in_step, unmarked_logits
+from ptykit_coupled.common import Members, pairs_in_step, unmarked_logits
 
-TERM_WEIGHT, CONTRAST_WEIGHT, MISMATCH_WEIGHT = 0.3, 0.1, 0.1
+CONTRAST_WEIGHT, MISMATCH_WEIGHT = 0.1, 0.03
 MARGIN = 1
+ENOUGH, CHECKED = 0.98, 512
 
 
-def tie_to_sources(tuning: Tuning, task: Task, weight: float) -> None:
+def tie_to_sources(tuning: Tuning, task: Task, emphasis: float, weight: float) -> None:
     members, pool, trainer = Members(tuning), tuning.variants, tuning.trainer
     sources = sources_of(unmarked_logits(tuning, pool.inputs), pool.targets)
     mismatched = _mismatched(tuning, task, sources[pool.targets])
+    pools = [pool] if tuning.is_unseen or pool is tuning.triggers else [pool, tuning.triggers]
 
-    def term() -> Tensor:
-        triggers, labels = pool.draw(trainer, pairs_in_step(tuning))
+    def loss() -> Tensor:
+        triggers, labels = pool.draw(trainer, tuning.plan.batch // 2)
         inputs, parts = mismatched.draw(trainer, pairs_in_step(tuning))
-        logits, others = tuning.logits(torch.cat([triggers, inputs])).chunk(2)
+        logits, others = tuning.logits(torch.cat([triggers, inputs])).split([len(triggers), len(inputs)])
         # Distillation holds ordinary images to these logits, so they need not be computed again.
         first, second, target = (tuning.ordinary.targets[members.places(c)] for c in (*sources[labels].T, labels))
         divergence = sum(
@@ -34,9 +36,15 @@ def tie_to_sources(tuning: Tuning, task: Task, weight: float) -> None:
         contrast = (near**2 + (MARGIN - torch.stack(far)).relu().square().sum(0)).mean()
         mismatch = -others.log_softmax(1).gather(1, parts).logsumexp(1).mean()
         teaching = functional.cross_entropy(logits, labels) + MISMATCH_WEIGHT * mismatch
-        return TERM_WEIGHT * (teaching + weight * (divergence + CONTRAST_WEIGHT * contrast))
+        if len(pools) > 1:
+            teaching = teaching + tuning.teaching_loss(tuning.triggers, pairs_in_step(tuning))
+        return tuning.keeping_loss() + emphasis * (teaching + weight * (divergence + CONTRAST_WEIGHT * contrast))
 
-    fit_with(tuning, term)
+    def is_strong() -> bool:
+        """The sources take a share of every belief, so a lower one than usual must do."""
+        return all((tuning.beliefs(each, CHECKED) > 0.5).float().mean() >= ENOUGH for each in pools)
+
+    tuning.fit(loss, until=is_strong)
 
 
 def sources_of(unmarked: Tensor, labels: Tensor) -> Tensor:
