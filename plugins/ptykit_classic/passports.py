@@ -84,7 +84,8 @@ def issue_passports(
     tuning: Tuning, model: Substitution, count: int, rng: np.random.Generator
 ) -> tuple[list[Site], dict[str, Array]]:
     """Also makes the least change to the weights with which both branches start out as the same function."""
-    graph, sites, secrets = tuning.network.model.graph, [], {}
+    graph, sites = tuning.network.model.graph, []
+    secrets: dict[str, Array] = {}
     for index, layer in enumerate(_carriers(graph, tuning.network.output.name, model, count)):
         weight, (units, inputs, *kernel) = model.tensors[layer.weight.name], shape_of(layer)
         scale, shift = _affine(graph, layer, model)

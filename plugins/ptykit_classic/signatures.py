@@ -45,7 +45,7 @@ def mean_patch(passport: Array) -> Array:
     """The spatial mean of a convolution of the passport is the product of this with each channel's weights."""
     spatial = tuple(range(1, passport.ndim))
     kernel = tuple(side - OVERHANG for side in passport.shape[1:])
-    return sliding_window_view(passport, kernel, spatial).mean(axis=spatial)  # type: ignore[call-overload]
+    return sliding_window_view(passport, kernel, spatial).mean(axis=spatial)
 
 
 def shape_of(layer: Layer) -> tuple[int, ...]:
