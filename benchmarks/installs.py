@@ -129,5 +129,7 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     (work := arguments.work.resolve()).mkdir(parents=True, exist_ok=True)
     os.environ["PTYKIT_HOME"] = str(work / "home")
+    # uv compiles nothing, and torch would otherwise be compiled anew for every command.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     for name in arguments.steps or steps:
         steps[name](work)

@@ -1,4 +1,6 @@
 import importlib
+import secrets
+import shutil
 import textwrap
 
 import pytest
@@ -24,6 +26,17 @@ class Mine:
 def ptykit_schemes():
     return [Mine]
 """
+VERIFIER = """
+from ptykit_verifiers.keyed import Keyed
+
+@dataclass(frozen=True)
+class Strict(Keyed):
+    name: ClassVar[str] = "strict"
+
+@hookimpl
+def ptykit_verifiers():
+    return [Strict]
+"""
 
 
 @pytest.fixture
@@ -31,15 +44,16 @@ def install(tmp_path, monkeypatch):
     """Lay out a package with an entry point, as pip would."""
     site = tmp_path / "site"
 
-    def install(source):
-        module = f"extra_{tmp_path.name}"
-        (info := site / "extra_package-1.0.dist-info").mkdir(parents=True)
-        (info / "METADATA").write_text("Metadata-Version: 2.1\nName: extra-package\nVersion: 1.0\n")
-        (info / "entry_points.txt").write_text(f"[ptykit]\nextra = {module}\n")
+    def install(source, name="extra"):
+        module = f"{name}_{secrets.token_hex(4)}"
+        (info := site / f"{name}_package-1.0.dist-info").mkdir(parents=True, exist_ok=True)
+        (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}-package\nVersion: 1.0\n")
+        (info / "entry_points.txt").write_text(f"[ptykit]\n{name} = {module}\n")
         (site / f"{module}.py").write_text(HEADER + textwrap.dedent(source))
         monkeypatch.syspath_prepend(site)
         importlib.invalidate_caches()
         registry.installed.cache_clear()
+        return info
 
     yield install
     registry.installed.cache_clear()
@@ -72,12 +86,64 @@ def test_an_installed_scheme_gets_a_flag_and_can_be_layered(cli, install, model)
         ("@hookimpl\ndef ptykit_scheme(): return []", "ptykit_scheme"),
         ("@hookimpl\ndef ptykit_triggers(): return [int]", "not a dataclass"),
         (SCHEME.replace("ptykit_schemes", "ptykit_verifiers") % "x", "lacks decide"),
-        (SCHEME % "ptynet", "taken by ptykit"),
+        (SCHEME % "ptynet", "taken by ptykit; rename it in extra-package"),
+        ("PTYKIT_API = 2", "extra-package was written for plugin API 2, and this ptykit has API 1; upgrade ptykit"),
+        ("PTYKIT_API = 0", "upgrade extra-package"),
+        ("PTYKIT_API = '1'", "must be a whole number"),
     ],
 )
-def test_a_broken_plugin_is_named_and_stops_nothing_else(cli, install, model, source, why):
+def test_a_broken_plugin_is_named(cli, install, source, why):
     install(source)
-    listing = cli("plugins")
-    assert listing.code == 0 and "extra (extra-package)" in listing.out and why in listing.out
+    for listing in cli("plugins"), cli("plugins", "extra-package"):
+        assert listing.code == 0 and "extra (extra-package)" in listing.out and why in listing.out
+    assert why in cli("wrap", "--help").err
+
+
+def test_a_broken_plugin_stops_nothing_else(cli, install, model):
+    install("import no_such_module")
     wrapped = cli("wrap", model, "--ptynet")
     assert wrapped.code == 0 and "extra-package" in wrapped.err
+
+
+def test_a_clash_between_two_strangers_names_both(cli, install):
+    install("PTYKIT_API = 1\n" + SCHEME % "my-own", "early")
+    install(SCHEME % "my-own", "late")
+    listing = cli("plugins", "--json").json
+    assert "taken by early-package; rename it in late-package" in listing["broken"]["late (late-package)"]
+    assert [c["name"] for c in cli("plugins", "early-package", "--json").json["components"]] == ["my-own"]
+
+
+def test_a_key_needs_only_its_verifier_and_names_the_package_of_one_that_is_missing(cli, install, model):
+    scheme = install(SCHEME.replace("keyed", "strict") % "my-own")
+    verifier = install(VERIFIER, "rule")
+    marked = cli("wrap", model, "--my-own", "--json").json["files"][0]
+    shutil.rmtree(scheme)
+    registry.installed.cache_clear()
+    assert cli("verify", marked, "--json").json["verifier"] == "strict"
+
+    install("PTYKIT_API = 2", "rule")
+    run = cli("verify", marked)
+    assert run.code == 2 and "package rule-package, which does not load" in run.err and "upgrade ptykit" in run.err
+
+    shutil.rmtree(verifier)
+    registry.installed.cache_clear()
+    missing = "the verifier 'strict' comes from the package rule-package, which is not installed"
+    for run in cli("verify", marked), cli("attack", marked, "--with", "flip", "--mark", model.name):
+        assert run.code == 2 and missing in run.err
+    assert cli("verify", marked, "--verifier", "keyed").code == 0
+
+    # The rest of the keyring still works, and clears nobody.
+    other = cli("wrap", model, "--ptynet", "-o", model.with_stem("other"), "--json").json["files"][0]
+    assert cli("verify", other).code == 0
+    run = cli("verify", marked)
+    assert run.code == 4 and missing in run.out
+
+
+@pytest.mark.parametrize("name", ["My Scheme", "../up", "a--b", "x" * 41, "ptynet", "blur", "assets", "new", "there"])
+def test_a_new_plugin_takes_no_bad_name_and_no_folder(cli, tmp_path, monkeypatch, name):
+    (kept := tmp_path / "ptykit-there" / "work.py").parent.mkdir()
+    kept.write_text("mine")
+    monkeypatch.chdir(tmp_path)
+    run = cli("plugins", "new", name)
+    assert run.code == 2 and run.err.count("\n") == 1
+    assert set(tmp_path.rglob("*")) == {kept, kept.parent} and kept.read_text() == "mine"

@@ -15,6 +15,7 @@ from pydantic import Field, TypeAdapter
 
 from ptykit.errors import InputError
 from ptykit.marks import Challenge, Hash, Mark, Record, copies_of, derive
+from ptykit.store import origins
 from ptykit.store.archive import Archive, Passphrase, check_directory
 from ptykit.tensors import Array
 
@@ -108,6 +109,7 @@ class Key:
                 f"{folder}/challenge.json": mark.text,
                 f"{folder}/recipients.json": RECIPIENTS.dump_json([copy.recipient for copy in mark.copies]),
                 f"queries/{mark.challenge.queries_sha256}": mark.read_pixels(),
+                **origins.entries_for(mark),
             }
         )
 
