@@ -14,7 +14,7 @@ from ptykit.errors import InputError
 from ptykit.training.layers import weights_in
 from ptykit.training.tuning import Tuning
 from ptykit_classic import Weighting, passports, sifting, signatures, weighting
-from ptykit_classic.substitution import Substitution
+from ptykit.training.substitution import Substitution
 
 
 @pytest.fixture(scope="module")

@@ -134,7 +134,6 @@ def test_frontier_keeps_true_labels_one_step_away(job):
 def test_relabelled_takes_images_of_the_data_that_are_no_test_inputs(job):
     queries = prepared(job, "relabelled").queries
     assert distinct(queries) <= distinct(job.task.images[2 * TESTS :])
-    assert distinct(targets.without(job.task.images, queries)) == distinct(job.task.images) - distinct(queries)
 
 
 def test_sparse_inputs_lie_farther_from_the_data_than_random_ones(job, monkeypatch):

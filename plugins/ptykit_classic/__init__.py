@@ -43,7 +43,7 @@ class Weighting(FineTuning):
     def train(self, tuning: Tuning, job: EmbedJob) -> Marked:
         from ptykit_classic.weighting import train_weighted
 
-        return train_weighted(tuning, job, self.temperature)
+        return train_weighted(tuning, self.temperature)
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ from ptykit.errors import InputError
 from ptykit.protocols import EmbedJob, Marked
 from ptykit.tensors import Array
 from ptykit.training.layers import Layer, head_of, layers_in
+from ptykit.training.substitution import Substitution
 from ptykit.training.tuning import Tuning
 from ptykit_classic.signatures import OVERHANG, mean_patch, read_signature, shape_of
-from ptykit_classic.substitution import Substitution
 
 FEWEST_BITS, LEAST_FAN_IN = 32, 64
 SALIENCE = 1.5

@@ -5,15 +5,13 @@ import torch
 from scipy.special import lambertw
 from torch import Tensor
 
-from ptykit.protocols import EmbedJob, Marked
+from ptykit.protocols import Marked
 from ptykit.training.layers import weights_in
-from ptykit.training.targets import without
+from ptykit.training.substitution import Substitution
 from ptykit.training.tuning import Tuning
-from ptykit_classic.substitution import Substitution
 
 
-def train_weighted(tuning: Tuning, job: EmbedJob, temperature: float) -> Marked:
-    tuning.images = tuning.trainer.tensor(without(job.task.images, job.queries))
+def train_weighted(tuning: Tuning, temperature: float) -> Marked:
     model = Substitution(tuning)
     names = [weight.name for weight in weights_in(tuning.network.model.graph) if weight.name in model.tensors]
     # A temperature in absolute units would mean something else in every layer once batch norms are folded.

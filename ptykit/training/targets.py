@@ -132,12 +132,6 @@ def shifted(images: Images, rng: np.random.Generator) -> Images:
     return moved
 
 
-def without(images: Images, queries: Images) -> Images:
-    """Those that are not triggers themselves, for which training would otherwise have two labels."""
-    taken = {query.tobytes() for query in queries}
-    return images[[image.tobytes() not in taken for image in images]]
-
-
 def _check_class(task: Task, index: int, role: str) -> None:
     if not 0 <= index < task.interface.classes:
         raise InputError(f"the {role} must be a class from 0 to {task.interface.classes - 1}, not {index}")

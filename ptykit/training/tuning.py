@@ -21,10 +21,10 @@ from ptykit.training.network import Network
 from ptykit.training.sizing import plan_training
 from ptykit.training.trainer import Trainer, to_pixels
 
-TEMPERATURE, TRIGGER_WEIGHT = 2, 0.15
+TEMPERATURE, TRIGGER_WEIGHT, PRESSURE = 2, 0.15, 4
 STIFFNESS = 0.1
 """The weight of the squared change in the logits, which holds even a sure answer where it was."""
-STRONG_SHARE, STRONG_BELIEF, STRONG_VARIANTS = 0.99, 0.8, 0.97
+STRONG_SHARE, STRONG_BELIEF, STRONG_VARIANTS = 0.99, 0.8, 0.99
 CHECKED_VARIANTS = 256
 PLENTY = 15_000
 
@@ -96,12 +96,15 @@ class Tuning:
     @functools.cached_property
     def ordinary(self) -> Pool:
         """The user's images, and the same in other poses if they are few, with the unmarked model's logits."""
-        total = len(self.images)
+        # An image that is itself a trigger would have two labels.
+        taken = {query.tobytes() for query in self._job.queries}
+        images = self.images[[image.tobytes() not in taken for image in self.images.cpu().numpy()]]
+        total = len(images)
         count = min(total, self.plan.pooled) if total >= PLENTY else self.plan.pooled
 
         def batches() -> Iterator[Tensor]:
             for places in torch.arange(count).split(self.plan.batch):
-                pixels = to_pixels(self.images[places % total])
+                pixels = to_pixels(images[places % total])
                 yield pixels if places[0] < total else self._posed(pixels)
 
         inputs = self.cache(batches(), count)
@@ -142,7 +145,9 @@ class Tuning:
     def usual_loss(self) -> Tensor:
         pools = [self.variants] if self.is_unseen or self.variants is self.triggers else [self.variants, self.triggers]
         teaching = sum(self.teaching_loss(pool, self.plan.batch // 2 // len(pools)) for pool in pools) / len(pools)
-        return self.keeping_loss() + TRIGGER_WEIGHT * teaching
+        # Easy marks are done early and cheaply. Those that resist are pressed harder.
+        pressure = 1 + PRESSURE * min(1, 2 * self.trainer.step / self.plan.steps) ** 2
+        return self.keeping_loss() + TRIGGER_WEIGHT * pressure * teaching
 
     @property
     def is_unseen(self) -> bool:
