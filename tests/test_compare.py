@@ -13,8 +13,8 @@ import pytest
 import ptykit
 import support
 import trainable
+from ptykit.auditing.executors import WorkerLost, local_executor
 from ptykit.comparing.contest import Contest
-from ptykit.comparing.executors import WorkerLost, local_executor
 from ptykit.comparing.ground import Sources, prepare
 from ptykit.comparing.plot import draw
 from ptykit.comparing.report import write_report

@@ -180,12 +180,12 @@ def wait_for_the_end_of(pid):
 class TestWorkers:
     @pytest.fixture(autouse=True)
     def sleeping(self, monkeypatch):
-        monkeypatch.setattr(workers, "_run_saved", sleeping_trial)
+        monkeypatch.setattr(workers, "run_trial", sleeping_trial)
 
     def test_an_endless_trial_is_stopped(self, tmp_path, monkeypatch):
         monkeypatch.setenv("PTYKIT_TRIAL_SECONDS", "1")
         with workers.local_workers(None, 1, tmp_path) as submit:
-            assert "stopped after 1 s" in submit(sleep_for(300)).result().failed
+            assert "stopped after 1 s" in str(submit(sleep_for(300)).exception())
         monkeypatch.setenv("PTYKIT_TRIAL_SECONDS", "1 h")
         with pytest.raises(InputError, match="whole number"), workers.local_workers(None, 1, tmp_path):
             pass
@@ -194,14 +194,14 @@ class TestWorkers:
         with workers.local_workers(None, 1, tmp_path) as submit:
             os.kill(pid := int(submit(sleep_for(0)).result().skipped), signal.SIGKILL)
             wait_for_the_end_of(pid)
-            assert "crashed" in submit(sleep_for(0)).result().failed
+            assert "crashed" in str(submit(sleep_for(0)).exception())
             assert submit(sleep_for(0)).result().skipped
 
     def test_a_busy_worker_ends_with_its_killed_audit(self, tmp_path):
         code = """
 import pathlib, sys
 from test_faults import sleep_for, sleeping_trial, workers
-workers._run_saved = sleeping_trial
+workers.run_trial = sleeping_trial
 with workers.local_workers(None, 1, pathlib.Path(sys.argv[1])) as submit:
     submit(sleep_for(300)).result()
 """

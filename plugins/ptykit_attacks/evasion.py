@@ -14,12 +14,12 @@ if TYPE_CHECKING:
     from ptykit.tensors import Array, Images
 
 UNLIKE_TRIGGERS = (
-    "The detector learns what this kind of trigger looks like, without your key. Use backgrounds that resemble your "
-    "users' images (wrap --set fixed.images=DIR), and audit again, giving this attack similar photos."
+    "The detector learns what this kind of trigger looks like, without your key. Use triggers that resemble your "
+    "users' images (for --ptynet, --set fixed.images=DIR), and audit again, giving this attack similar photos."
 )
 ONLY_ONE_LOOK = (
-    "If the mark is on photos or diffusion samples, this shows little: the detector is small, and learns only "
-    "generated scenes unless its images option names pictures like your backgrounds. A thief with those may win."
+    "If the mark is on photos or diffusion samples, or has no backgrounds, this shows little: the small detector "
+    "learns only generated scenes, or the pictures in its images option. A thief who knows your scheme may win."
 )
 
 

@@ -6,8 +6,6 @@ from typing import ClassVar, Literal
 from ptykit.attacking.protocol import AttackJob, Family, NewModel, Profile
 from ptykit.options import Checked, option
 
-IN_THE_WEIGHTS = "No side branch survives someone who edits the graph. Add a mark in the weights, or ship only an API."
-
 
 @dataclass(frozen=True)
 class Prune(Checked):
@@ -109,7 +107,7 @@ class CutBranch:
     """Cut side branches out of the graph, going by its structure and not by names."""
 
     name: ClassVar[str] = "cut-branch"
-    profile: ClassVar[Profile] = Profile(Family.ADAPTIVE, singles_out_gate=True, remedy=IN_THE_WEIGHTS)
+    profile: ClassVar[Profile] = Profile(Family.ADAPTIVE, singles_out_gate=True)
 
     def run(self, job: AttackJob) -> NewModel:
         from ptykit_model_attacks.branches import cut
@@ -128,7 +126,6 @@ class DamageBranch(Checked):
         curve=(0.1, 0.3, 0.5, 0.9),
         random=True,
         singles_out_gate=True,
-        remedy=IN_THE_WEIGHTS,
     )
 
     share: float = option(0.9, "The share of the branch's weights to remove.", (0, 1))

@@ -27,7 +27,7 @@ MEANINGS = {
     Outcome.INCOMPLETE: f"The student is over {CHEAP:g} points below its victim, so this is no removal yet.",
     Outcome.TOO_COSTLY: f"The mark is not verified, but the thief lost over {CHEAP:g} points.",
     Outcome.SURVIVED: "The mark is still verified.",
-    Outcome.FORGERY: "A false claim with chosen labels. ptykit accepts only labels that follow from a digest.",
+    Outcome.FORGERY: "A false claim with chosen labels. Evidence needs labels that follow from a digest.",
     Outcome.UNMEASURED: "Judging it takes the mark's key, and --data.",
 }
 

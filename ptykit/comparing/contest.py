@@ -16,10 +16,10 @@ from tqdm import tqdm
 
 from ptykit.attacking.arena import Docket
 from ptykit.attacking.protocol import Attack
+from ptykit.auditing.executors import Executor, Files, failure, pack
 from ptykit.auditing.journal import Journal, _listing
 from ptykit.auditing.trials import Run, Trial
 from ptykit.comparing import tasks
-from ptykit.comparing.executors import Executor, Files, failure, pack
 from ptykit.comparing.ground import Ground, fingerprint
 from ptykit.comparing.results import Appraisal, Entry, Finding, Wrap
 from ptykit.errors import InputError

@@ -13,7 +13,7 @@ import numpy as np
 
 from ptykit.attacking.preparation import FEWEST_IMAGES, FEWEST_TESTS, GLIMPSE, MOST_SECONDS, THIEF_BYTES, THIEF_IMAGES
 from ptykit.attacking.scoring import image_seconds
-from ptykit.comparing.executors import Files, pack
+from ptykit.auditing.executors import Files, pack
 from ptykit.data import Example, Sample, sample_data
 from ptykit.errors import InputError
 from ptykit.interface import Interface

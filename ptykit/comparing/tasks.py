@@ -13,9 +13,9 @@ from ptykit.attacking.arena import Arena, Benchmark, Docket
 from ptykit.attacking.preparation import FEWEST_TESTS, MOST_TESTS, USUAL_SECONDS
 from ptykit.attacking.protocol import Scorer
 from ptykit.attacking.scoring import scorer
+from ptykit.auditing.executors import Files, pack, unpack
 from ptykit.auditing.formal import thresholds_of
 from ptykit.auditing.trials import Run, Trial, run_trial
-from ptykit.comparing.executors import Files, pack, unpack
 from ptykit.comparing.ground import Ground
 from ptykit.comparing.results import Appraisal, Finding, Wrap
 from ptykit.errors import InputError

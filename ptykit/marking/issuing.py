@@ -85,8 +85,10 @@ def reissue(request: Request, original: Original, issued: Issue, queries: Images
     """The mark with the triggers that its embedder ended up with."""
     if not issued.mark.challenge.chosen:
         raise CheckError("an embedder changed the triggers without declaring tunes_triggers")
-    made = replace(issued.made, triggers=[queries])
-    mark, places = _seal(request, original, made, labels)
+    # With chosen labels, a repeated trigger would count one piece of luck twice.
+    distinct = list({query.tobytes(): index for index, query in enumerate(queries)}.values())
+    made = replace(issued.made, triggers=[queries[distinct]])
+    mark, places = _seal(request, original, made, labels[distinct])
     return Issue(mark, issued.jobs, places, made)
 
 

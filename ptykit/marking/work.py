@@ -75,9 +75,10 @@ class Work:
 
     def embed(self, layer: int, model: onnx.ModelProto) -> Marked:
         recipe = self._order.recipes[layer]
-        marked = recipe.embedder.embed(model, self.issue.jobs[layer])
-        if marked.triggers is not None and self._task.original:
-            self.issue = reissue(self._request, self._task.original, self.issue, *marked.triggers)
+        marked = recipe.embedder.embed(model, job := self.issue.jobs[layer])
+        if (marked.triggers or self.issue.mark.challenge.chosen) and self._task.original:
+            triggers = marked.triggers or (job.queries, job.labels)
+            self.issue = reissue(self._request, self._task.original, self.issue, *triggers)
         if marked.secrets:
             self._secrets[recipe.scheme.name] = marked.secrets
         return marked

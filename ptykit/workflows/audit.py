@@ -14,13 +14,14 @@ from ptykit.attacking.measuring import measure
 from ptykit.attacking.preparation import Sources, prepare
 from ptykit.attacking.protocol import Attack
 from ptykit.attacking.results import Outcome
+from ptykit.auditing.executors import failure
 from ptykit.auditing.findings import cheapest_first, rows_of
 from ptykit.auditing.formal import assess
 from ptykit.auditing.journal import Journal
 from ptykit.auditing.report import Audit, write_report
 from ptykit.auditing.trials import Run, Suite, Trial, plan_trials
 from ptykit.auditing.workers import dask_workers, local_workers
-from ptykit.errors import InputError, first_line
+from ptykit.errors import InputError
 from ptykit.files import sha256_of, staging
 from ptykit.progress import track
 from ptykit.registry import Settings, installed
@@ -121,7 +122,7 @@ def _run_all(
             index = futures[future]
             try:
                 runs[index] = future.result()
-            except Exception as error:  # Dask gave up on it, or a worker lacks its plugin.
-                runs[index] = Run(trials[index].seed, failed=f"{type(error).__name__}: {first_line(error)}")
+            except Exception as error:  # Its worker was lost, or lacks its plugin.
+                runs[index] = Run(trials[index].seed, failed=failure(error))
             journal.record(trials[index], runs[index])
     return [runs[index] for index in range(len(trials))], resumed

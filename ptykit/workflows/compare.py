@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ptykit.attacking.protocol import Attack
+from ptykit.auditing.executors import dask_executor, local_executor
 from ptykit.auditing.trials import Trial
 from ptykit.comparing.contest import Contest
-from ptykit.comparing.executors import dask_executor, local_executor
 from ptykit.comparing.ground import Sources, prepare
 from ptykit.comparing.report import write_report
 from ptykit.comparing.results import Comparison

@@ -4,6 +4,7 @@ import functools
 import os
 import pickle
 import queue
+import threading
 import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor
@@ -14,10 +15,14 @@ from typing import Any
 
 import loky
 
-from ptykit.auditing.workers import MOST_WORKERS, ONE_CORE, _die_with, _trial_seconds
 from ptykit.errors import InputError, first_line
 from ptykit.onnx_files import sidecars
+from ptykit.suspects.child import exit_after
 
+ONE_CORE = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
+MOST_WORKERS = 8
+TRIAL_SECONDS = 6 * 3600
+"""The default of PTYKIT_TRIAL_SECONDS."""
 Files = dict[str, bytes]
 """A model's files by name, for a worker that has another disk. The model's own comes first."""
 
@@ -120,3 +125,14 @@ def _load(saved: Path) -> object:
 
 def _call(saved: Path, function: Callable[..., Any], *arguments: Any) -> Any:
     return function(_load(saved), *arguments)
+
+
+def _trial_seconds() -> int:
+    text = os.environ.get("PTYKIT_TRIAL_SECONDS", "").strip() or str(TRIAL_SECONDS)
+    if not text.isdecimal() or len(text) > 6 or not int(text):
+        raise InputError(f"PTYKIT_TRIAL_SECONDS takes a whole number from 1 to 999999, not {text[:20]!r}")
+    return int(text)
+
+
+def _die_with(parent: int) -> None:
+    threading.Thread(target=exit_after, args=(parent,), daemon=True).start()
