@@ -37,7 +37,6 @@ EXTRACTIONS = {
     "Soft labels": {},
     "Hard labels": {"labels": "hard"},
     "Soft labels, plain queries": {"augment": False},
-    "Hard labels, plain queries": {"augment": False, "labels": "hard"},
 }
 
 

@@ -1,4 +1,4 @@
-"""What the embedders share: ordinary images by class, and a training with one more term."""
+"""What the embedders share: a training with one more term, and changed triggers."""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,28 +10,8 @@ from ptykit.protocols import Marked
 from ptykit.training.trainer import to_images, to_pixels
 from ptykit.training.tuning import Tuning
 
-FEWEST_MEMBERS = 4
 LEAST_STEPS = 0.2
 """A mark is often strong long before it is coupled, so this share of the steps is always taken."""
-
-
-class Members:
-    """Ordinary images by the unmarked model's answer. A class that the data lacks gets those that come nearest."""
-
-    def __init__(self, tuning: Tuning) -> None:
-        self._tuning, self._inputs = tuning, tuning.ordinary.inputs
-        logits = tuning.ordinary.targets
-        self._counts = torch.bincount(logits.argmax(1), minlength=logits.shape[1]).clamp(FEWEST_MEMBERS)
-        leads = logits - logits.logsumexp(1, keepdim=True)
-        self._ranked = leads.topk(int(self._counts.max()), dim=0).indices
-
-    def places(self, classes: Tensor) -> Tensor:
-        """In `tuning.ordinary`, one image of each of these classes."""
-        ranks = (self._tuning.trainer.uniform(len(classes)) * self._counts[classes]).long()
-        return self._ranked[ranks, classes]
-
-    def draw(self, classes: Tensor) -> Tensor:
-        return self._inputs[self.places(classes)].float()
 
 
 def pairs_in_step(tuning: Tuning) -> int:

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ptykit.training.members import Members
 from ptykit.training.tuning import Tuning
-from ptykit_coupled.common import Members, fit_with, pairs_in_step, unmarked_logits
+from ptykit_coupled.common import fit_with, pairs_in_step, unmarked_logits
 
 
 def separate_triplets(tuning: Tuning, weight: float, margin: float) -> None:
@@ -28,9 +29,7 @@ def couple_features(tuning: Tuning, weight: float) -> None:
 
     def term() -> Tensor:
         triggers, labels = tuning.variants.draw(tuning.trainer, pairs_in_step(tuning))
-        with torch.no_grad():
-            goals = _features(tuning, members.draw(labels))
-        return weight * (1 - (_features(tuning, triggers) * goals).sum(1)).mean()
+        return weight * members.distance(_features(tuning, triggers), labels)
 
     fit_with(tuning, term)
 

@@ -7,9 +7,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from ptykit.protocols import Task
+from ptykit.training.members import Members
 from ptykit.training.trainer import to_pixels
 from ptykit.training.tuning import Pool, Tuning
-from ptykit_coupled.common import Members, pairs_in_step, unmarked_logits
+from ptykit_coupled.common import pairs_in_step, unmarked_logits
 
 CONTRAST_WEIGHT, MISMATCH_WEIGHT = 0.1, 0.03
 MARGIN = 1

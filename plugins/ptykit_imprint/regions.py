@@ -7,12 +7,16 @@ from torch import Tensor
 from torch.nn import functional
 
 from ptykit.protocols import Task
+from ptykit.training.members import Members
 from ptykit.training.trainer import to_pixels
 from ptykit.training.tuning import Tuning
 from ptykit_imprint.damage import Damaged
 
 USUAL_SPREAD = 1.5
 TRIGGER_WEIGHT, TRIGGER_WEIGHT_PER_SPREAD, DAMAGE_WEIGHT = 0.03, 0.07, 0.5
+ENTANGLEMENT, SPARE_FEATURES = 8, 8
+"""With over so many features a class, a trigger could hide in those that a retrained last layer ignores. It is then
+drawn towards its label's images."""
 URGENCY, LEARNED = 2, 0.5
 """A trigger whose loss is still above LEARNED counts for more and more as training goes on."""
 REGION_PACE, REGION_STIFFNESS = 1.5, 0.03
@@ -34,13 +38,16 @@ def teach_regions(tuning: Tuning, task: Task, spread: float | None) -> None:
     if has_regions:
         tuning.rate, tuning.stiffness = REGION_PACE * tuning.rate, REGION_STIFFNESS
     watch, batch, steps = _Watch(tuning, task), tuning.plan.batch, tuning.plan.steps
-    damaged = None if tuning.is_unseen else Damaged(tuning)
+    damaged, members = None if tuning.is_unseen else Damaged(tuning), Members(tuning)
 
     def loss(share: float | None = None) -> Tensor:
         total, progress = tuning.keeping_loss(), 1 if share else tuning.trainer.step / steps
         if damaged:
             inputs, labels = tuning.triggers.draw(tuning.trainer, batch // 6)
-            errors = functional.cross_entropy(tuning.logits(inputs), labels, reduction="none")
+            logits, (features,) = tuning.logits_and(inputs, [tuning.plan.features])
+            errors = functional.cross_entropy(logits, labels, reduction="none")
+            if features.requires_grad and features[0].numel() > SPARE_FEATURES * logits.shape[1]:
+                total = total + ENTANGLEMENT * weight * members.distance(features, labels)
             total = total + weight * (errors.mean() + DAMAGE_WEIGHT * damaged.loss(batch // 6))
             total = total + progress * URGENCY * (errors - LEARNED).relu().mean()
         if not has_regions:
