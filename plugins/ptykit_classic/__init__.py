@@ -33,6 +33,14 @@ class Sifting(FineTuning):
 
 
 @dataclass(frozen=True)
+class Thorough(FineTuning):
+    """Fine-tune every layer. Frozen early ones hide a fine pattern from the later ones."""
+
+    name: ClassVar[str] = "guo"
+    usual_frozen: ClassVar[float] = 0
+
+
+@dataclass(frozen=True)
 class Weighting(FineTuning):
     """Fine-tune under exponential weighting, so that the mark rests on large weights."""
 
@@ -112,7 +120,7 @@ class Guo:
 
     name: ClassVar[str] = "guo"
     trigger: ClassVar[str] = "signed"
-    embedder: ClassVar[str] = "finetune"
+    embedder: ClassVar[str] = "guo"
     verifier: ClassVar[str] = "estimated"
     published_rule: ClassVar[str] = "both-85"
 
@@ -161,7 +169,7 @@ class Fan:
 
 @hookimpl
 def ptykit_embedders() -> list[type]:
-    return [Sifting, Weighting, Passports]
+    return [Thorough, Sifting, Weighting, Passports]
 
 
 @hookimpl

@@ -88,6 +88,7 @@ class Symbiotic(FineTuning):
     """Keep the triggers' outputs close to those of the two classes that they are made of."""
 
     name: ClassVar[str] = "lv"
+    usual_frozen: ClassVar[float] = 0.35
 
     emphasis: float = option(1.5, "The weight of triggers against ordinary images. More costs accuracy.", (0, 1000))
     weight: float = option(0.08, "The weight of each source class, against 1 for the trigger's label.", (0, 0.5))

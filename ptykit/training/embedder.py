@@ -20,6 +20,8 @@ class FineTuning(Checked):
 
     name: ClassVar[str]
     trains: ClassVar[bool] = True
+    usual_frozen: ClassVar[float] = 0.7
+    """Of a costly model with few classes."""
     keeps_scores: ClassVar[bool] = False
     limits: ClassVar[str] = (
         "Long retraining weakens a mark in the weights, and a model distilled from this one may not inherit it."

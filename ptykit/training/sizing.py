@@ -14,7 +14,6 @@ from ptykit.training.network import Network
 
 CHEAP_PRODUCTS = 10e6
 """A model with fewer multiplications an image is trained whole."""
-USUAL_FROZEN = 0.7
 MANY_CLASSES = 200
 """With so many, few triggers share a class, and the last layer alone can learn them."""
 SMALL_BATCH, LARGE_BATCH = 24, 48
@@ -42,7 +41,8 @@ class Plan:
     """Multiplies the learning rate."""
 
 
-def plan_training(network: Network, frozen: float | None, steps: int | None) -> Plan:
+def plan_training(network: Network, frozen: float | None, steps: int | None, usual: float = 0) -> Plan:
+    """`usual` is the frozen share of a costly model with few classes, unless `frozen` is given."""
     joints = joints_in(network.model.graph, network.output.name)
     after = [sum(node.op_type in WEIGHTED for node in nodes) for _, nodes in joints]
     tensors = network.graph.tensors()
@@ -50,7 +50,7 @@ def plan_training(network: Network, frozen: float | None, steps: int | None) -> 
     with torch.no_grad(), FlopCounterMode(display=False) as counter:
         values = network.values(pixels, [*(name for name, _ in joints), network.output.name])
     products = max(counter.get_total_flops(), 4) / 2 / max(2, network.interface.input.shape[0] or 0)
-    share = _usual_share(products, network.interface.classes) if frozen is None else frozen
+    share = _usual_share(products, network.interface.classes, usual) if frozen is None else frozen
     # A value must have a row for each image to be cached.
     usable = [i for i, left in enumerate(after) if left and values[i].is_floating_point() and len(values[i]) == 2]
     place = max((i for i in usable if 0 < after[0] - after[i] <= share * after[0]), default=0)
@@ -82,7 +82,7 @@ def plan_training(network: Network, frozen: float | None, steps: int | None) -> 
     )
 
 
-def _usual_share(products: float, classes: int) -> float:
+def _usual_share(products: float, classes: int, usual: float) -> float:
     if products <= CHEAP_PRODUCTS:
         return 0
-    return 1 if classes >= MANY_CLASSES else USUAL_FROZEN
+    return 1 if classes >= MANY_CLASSES else usual

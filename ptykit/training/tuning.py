@@ -52,7 +52,7 @@ class Tuning:
         self.rng = job.workshop.rng("training")
         self.trainer = Trainer(int(self.rng.integers(2**62)), job.workshop.device, job.checkpoints)
         self.network = Network(model, job.interface, intact=True).to(self.trainer.device)
-        self.plan = plan_training(self.network, options.frozen, options.steps)
+        self.plan = plan_training(self.network, options.frozen, options.steps, options.usual_frozen)
         self.parameters, self.rate = self.plan.parameters, options.rate * self.plan.pace
         if not self.parameters:
             raise InputError("the model has no float weights to train; mark it before it is quantised, or use --ptynet")
