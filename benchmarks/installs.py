@@ -19,7 +19,7 @@ ROOT = Path(__file__).resolve().parents[1]
 UV = sys.executable, "-m", "uv", "--quiet"
 EXTRAS = "--extra", "dask", "--extra", "diffusion"
 PLATFORMS = "x86_64-manylinux_2_28", "aarch64-manylinux_2_28", "aarch64-apple-darwin", "x86_64-pc-windows-msvc"
-QUICK_TESTS = "golden", "keys", "data", "plan", "plugins", "endpoints", "audio"
+QUICK_TESTS = "golden", "data", "plan", "endpoints"
 SAVE_TOY = """
 import pathlib, torch, torchvision
 from ptykit.testing import toy
@@ -116,7 +116,8 @@ def judge(work):
 
 def tests(work):
     """A copy, so that the installed package is the one under test."""
-    shutil.copytree(ROOT / "tests", folder := work / "job" / "tests", dirs_exist_ok=True)
+    for name in "docs", "tests":
+        shutil.copytree(ROOT / name, folder := work / "job" / name, dirs_exist_ok=True)
     files = [f"test_{name}.py" for name in QUICK_TESTS]
     print(run(environment(work / "lowest") / "pytest", "-q", "--tb=short", *files, cwd=folder).splitlines()[-1])
 

@@ -25,14 +25,15 @@ def check(name: str, settings: Mapping[str, Any], seed: int) -> None:
     profile: Profile = attack.profile
     options = {option.name for option in dataclasses.fields(attack)}
     require(profile.strength in options or not (profile.strength or profile.curve), "its strength is not an option")
-    for variant in (*profile.variants, *({profile.strength: value} for value in profile.curve)):
+    for variant in [*map(dict, profile.variants), *({str(profile.strength): value} for value in profile.curve)]:
         _made(name, {f"{name}.{option}": value for option, value in variant.items()})
 
     arena = _arena(seed)
     files = arena.model, *arena.accomplices
     before = [sha256_of(file) for file in files]
     try:
-        hauls = [run_chain(arena, [attack], each, bench.new_folder()) for each in (seed, seed + (not profile.random))]
+        seeds = seed, seed if profile.random else seed + 1
+        hauls = [run_chain(arena, [attack], each, bench.new_folder()) for each in seeds]
     except NotApplicable as error:
         raise ContractError(f"it cannot be tried on the toy: {error}") from error
     if before != [sha256_of(file) for file in files]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 from unittest import mock
 
@@ -56,22 +57,25 @@ def data(zoom: int) -> Path:
 
 def new_key(seed: int) -> Path:
     """An empty key whose secret follows from the seed."""
-    path, rng = new_folder() / "toy.key", np.random.default_rng(seed)
-    with mock.patch("secrets.token_hex", lambda size: rng.bytes(size).hex()):
-        Key.create(path)
+    with repeatable(seed):
+        Key.create(path := new_folder() / "toy.key")
     return path
 
 
 @contextmanager
-def repeatable() -> Iterator[None]:
-    """A wrap draws a new nonce, and so new labels, unless it resumes an attempt. Here it is always the same one."""
-    with mock.patch.multiple("ptykit.marking.work", Attempt=lambda: ATTEMPT, resumable=lambda *_: nullcontext(ATTEMPT)):
+def repeatable(seed: int) -> Iterator[None]:
+    """New keys get the seed's secret, and every wrap the same attempt. A new nonce would give new labels."""
+    secret = np.random.default_rng(seed).bytes(32).hex()
+    with (
+        mock.patch("ptykit.store.key.secrets", SimpleNamespace(token_hex=lambda _: secret)),
+        mock.patch.multiple("ptykit.marking.work", Attempt=lambda: ATTEMPT, resumable=lambda *_: nullcontext(ATTEMPT)),
+    ):
         yield
 
 
 def wrap_toy(trial: Trial, **options: Any) -> Wrapped:
     try:
-        with trial.registered(), repeatable():
+        with trial.registered(), repeatable(trial.seed):
             options |= {"data": data(trial.zoom), "key": new_key(trial.seed), "settings": trial.options()}
             return wrap(model(trial.zoom), trial.scheme, device="cpu", **options)
     except (InputError, CheckError) as error:

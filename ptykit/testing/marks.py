@@ -12,6 +12,7 @@ import onnx
 
 from ptykit import keys
 from ptykit.data import sample_data
+from ptykit.errors import InputError
 from ptykit.marking.delivery import Wrapped
 from ptykit.marking.hosts import load_host
 from ptykit.marking.original import Hints
@@ -37,7 +38,11 @@ def check(trial: Trial) -> None:
     _check_export(trial, wrapped)
     _check_round_trip(wrapped)
     check_innocents(wrapped.key)
-    _check_determinism(trial)
+    try:
+        _check_determinism(trial, REHEARSED_STEPS)
+    except InputError:
+        # An embedder that picks its triggers by how training went may refuse so few steps.
+        _check_determinism(trial, None)
 
 
 def check_innocents(key: Path, **options: Any) -> None:
@@ -83,15 +88,15 @@ def _check_round_trip(wrapped: Wrapped) -> None:
         require(found.verdict is Verdict.VERIFIED, f"its evidence does not convince a judge: {found.reason}")
 
 
-def _check_determinism(trial: Trial) -> None:
+def _check_determinism(trial: Trial, steps: int | None) -> None:
     """Each run has an empty key, so that nothing which one kept can hide a difference."""
     queries, results = [], []
     for _ in range(2):
-        with _rehearsal(trial, trial.seed) as work:
+        with _rehearsal(trial, trial.seed, steps) as work:
             queries.append(work.issue.made.triggers[0])
             model = work.embed(0, onnx.load(bench.model(trial.zoom))).model
             results.append((work.issue.mark.text, model.SerializeToString(deterministic=True)))
-    with _rehearsal(trial, trial.seed + 1) as work:
+    with _rehearsal(trial, trial.seed + 1, steps) as work:
         _check_queries(queries[0], queries[1], work.issue.made.triggers[0])
     require(results[0] == results[1], f"the same key and attempt give other labels or weights; {RANDOMNESS}")
 
@@ -102,11 +107,11 @@ def _check_queries(first: Array, again: Array, of_another_key: Array) -> None:
 
 
 @contextmanager
-def _rehearsal(trial: Trial, seed: int) -> Iterator[Work]:
-    """A wrap that is too short to succeed, and so is not checked or written."""
+def _rehearsal(trial: Trial, seed: int, steps: int | None) -> Iterator[Work]:
+    """A wrap that is neither checked nor written, so that it may be too short to succeed."""
     model, sample = bench.model(trial.zoom), sample_data(bench.data(trial.zoom), MOST_IMAGES, seed=0)
-    with trial.registered(), bench.repeatable():
-        recipes = recipes_for(trial.scheme, None, False, Settings(trial.options(REHEARSED_STEPS)))
+    with trial.registered(), bench.repeatable(seed):
+        recipes = recipes_for(trial.scheme, None, False, Settings(trial.options(steps)))
         order = Order(recipes, sample, [""], bench.new_key(seed), None, "cpu")
         host = load_host(model, Hints(), sample, None, False)
         with working(host, Session(model, "cpu"), order, lambda: onnx.load(model)) as work:
