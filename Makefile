@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install install-dev demo docs test lint
+.PHONY: install install-dev demo docs test pairs lint
 
 install: .venv/installed
 install-dev: .venv/installed-dev
@@ -25,6 +25,9 @@ docs: install
 
 test: install-dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal
+
+pairs: install-dev
+	ALL_PAIRS=1 OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 8 tests/test_pairs.py
 
 lint: install-dev
 	$(BIN)/ruff check .

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from ptykit.workflows.challenge import challenge
     from ptykit.workflows.compare import compare
     from ptykit.workflows.gate import gate
+    from ptykit.workflows.new_plugin import new_plugin
     from ptykit.workflows.plan import plan
     from ptykit.workflows.plugins import plugins
     from ptykit.workflows.verify import verify
@@ -36,6 +37,7 @@ __all__ = [
     "compare",
     "gate",
     "keys",
+    "new_plugin",
     "plan",
     "plugins",
     "verify",

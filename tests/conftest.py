@@ -1,4 +1,6 @@
 import functools
+from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 from hypothesis import settings
@@ -15,6 +17,15 @@ def home(tmp_path, monkeypatch):
     monkeypatch.setenv("PTYKIT_HOME", str(tmp_path / "home"))
     monkeypatch.delenv("PTYKIT_PASSPHRASE", raising=False)
     return tmp_path / "home"
+
+
+@pytest.fixture(scope="module")
+def seeded():
+    """How well a short training goes depends on the key and the labels, so these are fixed."""
+    fixed = SimpleNamespace(token_hex=lambda size: "00" * size)
+    attempts = mock.patch.multiple("ptykit.marking.attempts", secrets=fixed, now=lambda: "2027-01-01T00:00:00Z")
+    with mock.patch("ptykit.store.key.secrets", fixed), attempts:
+        yield
 
 
 @pytest.fixture

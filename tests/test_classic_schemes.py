@@ -9,12 +9,14 @@ import torch
 from onnx import helper, numpy_helper
 
 import ptykit
-import trainable
 from ptykit.errors import InputError
+from ptykit.testing import toy as trainable
 from ptykit.training.layers import weights_in
-from ptykit.training.tuning import Tuning
-from ptykit_classic import Weighting, passports, sifting, signatures, weighting
 from ptykit.training.substitution import Substitution
+from ptykit.training.tuning import Tuning
+from ptykit_classic import Weighting, passports, signatures, weighting
+
+pytestmark = pytest.mark.usefixtures("seeded")
 
 
 @pytest.fixture(scope="module")
@@ -56,13 +58,6 @@ def start(wrap, monkeypatch):
     return stopped.value.args
 
 
-@pytest.mark.parametrize("scheme", ["adi", "zhang-content", "zhang-noise", "zhang-unrelated", "guo", "merrer"])
-def test_a_scheme_verifies_its_model_and_no_innocent_one(toy, wrap, scheme):
-    found = ptykit.verify(wrap(scheme, {"finetune.steps": 300}, accuracy_budget=10))
-    assert found.verdict == "verified" and (found.log10_p is not None) == (scheme == "adi")
-    assert all(ptykit.verify(model).verdict != "verified" for model in toy.innocent)
-
-
 def test_rouhani_keeps_only_what_training_changed(toy, wrap):
     found = ptykit.verify(wrap("rouhani", {"rouhani.steps": 300}))
     assert found.verdict == "verified" and found.log10_p is None
@@ -70,9 +65,7 @@ def test_rouhani_keeps_only_what_training_changed(toy, wrap):
     assert ptykit.verify(toy.model).trigger_hits == 0
 
 
-def test_rouhani_refuses_two_classes_and_too_short_a_training(wrap):
-    with pytest.raises(InputError, match="with 2 classes"):
-        sifting.sift(None, SimpleNamespace(interface=SimpleNamespace(classes=2)))
+def test_rouhani_refuses_too_short_a_training(wrap):
     with pytest.raises(InputError, match="went from wrong to right"):
         wrap("rouhani", {"rouhani.steps": 1})
 

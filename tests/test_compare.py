@@ -12,7 +12,6 @@ import pytest
 
 import ptykit
 import support
-import trainable
 from ptykit.auditing.executors import WorkerLost, local_executor
 from ptykit.comparing.contest import Contest
 from ptykit.comparing.ground import Sources, prepare
@@ -21,6 +20,7 @@ from ptykit.comparing.report import write_report
 from ptykit.marking.recipes import recipes_for
 from ptykit.registry import Settings
 from ptykit.runtime import Session
+from ptykit.testing import toy as trainable
 
 NAME = "<img src=x> $_$.onnx"
 SETTINGS = {"finetune.steps": 300, "prune.share": 0.99}

@@ -10,13 +10,13 @@ from PIL import Image
 from torch.nn import functional
 
 import ptykit
-import trainable
 from ptykit.errors import InputError
 from ptykit.interface import Interface, Output
 from ptykit.protocols import EmbedJob, Symbols, TriggerJob
 from ptykit.registry import Settings, installed
 from ptykit.runtime import Session
 from ptykit.significance import estimated_threshold
+from ptykit.testing import toy as trainable
 from ptykit.training.network import Network
 from ptykit.training.sizing import plan_training
 from ptykit.training.trainer import Trainer, to_pixels
@@ -24,6 +24,8 @@ from ptykit_coupled import blind, shadows
 from ptykit_coupled.entangling import entanglement
 from ptykit_coupled.hiding import train_hider
 from ptykit_coupled.networks import logo_of
+
+pytestmark = pytest.mark.usefixtures("seeded")
 
 SCHEMES = "li", "tan", "jia", "jia-patch", "lv", "ye", "xi"
 STEPS = 300

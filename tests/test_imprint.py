@@ -9,12 +9,14 @@ from onnx import numpy_helper
 
 import ptykit
 import support
-import trainable
 from ptykit import InputError, Verdict
 from ptykit.models.export import export_onnx
 from ptykit.runtime import Session
 from ptykit.store.key import Key
+from ptykit.testing import toy as trainable
 from ptykit.training import checkpoints, trainer
+
+pytestmark = pytest.mark.usefixtures("seeded")
 
 QUICK = {"imprint.steps": 150, "imprint.rate": 0.08, "imprint.spread": 0}
 
@@ -185,4 +187,21 @@ def test_refusals(cli, folder, tmp_path, monkeypatch, options, message):
 def test_training_needs_enough_data(cli, folder, tmp_path):
     assert "--data" in cli("wrap", folder / "model.onnx", "--imprint").err
     few = support.save_data(tmp_path / "few.npz", 50)
-    assert "100 images or more" in cli("wrap", folder / "model.onnx", "--imprint", "--data", few).err
+    np.savez(few, images=np.tile(np.load(few)["images"], (8, 1, 1, 1)))
+    assert "100 different images" in cli("wrap", folder / "model.onnx", "--imprint", "--data", few).err
+
+
+def test_a_model_with_a_further_output_is_refused(folder, tmp_path):
+    model = onnx.load(folder / "model.onnx")
+    features = model.graph.node[-1].input[0]
+    model.graph.output.append(onnx.helper.make_tensor_value_info(features, onnx.TensorProto.FLOAT, ["batch", 96]))
+    onnx.save(model, tmp_path / "two.onnx")
+    with pytest.raises(InputError, match=f"would change the output {features}"):
+        wrap(folder, tmp_path / "m.onnx", tmp_path / "two.onnx")
+
+
+@pytest.mark.parametrize("scheme", ["tan", "rouhani"])
+def test_two_classes_get_only_marks_with_an_exact_p(cli, tmp_path, scheme):
+    model, data = support.save_classifier(tmp_path / "m.onnx", 2), support.save_data(tmp_path / "d.npz", classes=2)
+    error = cli("wrap", model, f"--{scheme}", "--trigger", "abstract", "--data", data).err
+    assert "under 5 classes" in error

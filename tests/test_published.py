@@ -8,7 +8,6 @@ from scipy.stats import binom, ttest_1samp
 
 import ptykit
 import support
-import trainable
 from ptykit.attacking.protocol import Family
 from ptykit.auditing.findings import advised, rows_of
 from ptykit.auditing.trials import Run, Trial
@@ -18,6 +17,7 @@ from ptykit.errors import InputError
 from ptykit.protocols import Count, Tally
 from ptykit.registry import Settings, installed
 from ptykit.store.key import Key
+from ptykit.testing import toy as trainable
 from ptykit_verifiers import Published
 
 

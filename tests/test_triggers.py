@@ -7,7 +7,6 @@ import pytest
 import torch
 from scipy.spatial.distance import cdist
 
-import trainable
 from ptykit.data import sample_data
 from ptykit.errors import InputError
 from ptykit.marking.composition import TESTS
@@ -16,6 +15,7 @@ from ptykit.marking.task import HostTask
 from ptykit.protocols import TriggerJob
 from ptykit.registry import Settings
 from ptykit.runtime import Session
+from ptykit.testing import toy as trainable
 from ptykit.training import targets
 from ptykit.training.features import features_of
 from ptykit_triggers import sparse
@@ -177,8 +177,7 @@ def test_too_few_images_are_refused(job, name):
         prepared(with_task(job, images=job.task.images[:90], classes=job.task.classes[:90]), name)
 
 
-@pytest.mark.parametrize("name", ["unrelated", "mixed"])
-def test_two_classes_are_too_few_for_some(job, name):
+def test_two_classes_are_too_few_to_mix(job):
     binary = with_task(job, interface=replace(job.task.interface, classes=2), classes=job.task.classes % 2)
     with pytest.raises(InputError, match="classes"):
-        prepared(binary, name)
+        prepared(binary, "mixed")

@@ -113,6 +113,7 @@ class Collusion:
     name: ClassVar[str] = "collusion"
     profile: ClassVar[Profile] = Profile(
         Family.ADAPTIVE,
+        random=True,
         remedy="Two copies give a trigger away by disagreeing on it. Give each party one copy only. To keep "
         "proof of ownership, first mark the model with another key and no --recipient, so that all copies agree.",
     )

@@ -104,6 +104,7 @@ class Autoencoder:
         Family.INPUT,
         strength="keep",
         curve=(0.4, 0.25, 0.12, 0.06),
+        random=True,
         approximation="The autoencoder is linear and works on patches.",
     )
 

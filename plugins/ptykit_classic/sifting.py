@@ -14,10 +14,6 @@ SURE = 0.8
 
 
 def sift(tuning: Tuning, job: EmbedJob) -> Marked:
-    if job.interface.classes == 2:
-        raise InputError(
-            "with 2 classes, rouhani would accuse any model that differs from yours on its triggers; use --adi"
-        )
     was_wrong = job.task.answers(job.queries) != job.labels
 
     @torch.no_grad()

@@ -8,9 +8,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from ptykit.protocols import Marked
+from ptykit.training.members import Members
 from ptykit.training.tuning import Tuning
 from ptykit_coupled.common import (
-    Members,
     fit_with,
     in_colours_of,
     marked_with_triggers,

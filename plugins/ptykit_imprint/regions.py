@@ -14,7 +14,7 @@ from ptykit_imprint.damage import Damaged
 
 USUAL_SPREAD = 1.5
 TRIGGER_WEIGHT, TRIGGER_WEIGHT_PER_SPREAD, DAMAGE_WEIGHT = 0.03, 0.07, 0.5
-ENTANGLEMENT, SPARE_FEATURES = 8, 8
+ENTANGLEMENT, SPARE_FEATURES = 25, 8
 """With over so many features a class, a trigger could hide in those that a retrained last layer ignores. It is then
 drawn towards its label's images."""
 URGENCY, LEARNED = 2, 0.5

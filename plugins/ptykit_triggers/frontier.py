@@ -11,6 +11,7 @@ from ptykit.training.targets import TRIGGERS, beliefs_of
 from ptykit.training.trainer import to_images, to_pixels
 
 CANDIDATES = 5 * TRIGGERS
+DITHER = 2 / 255
 
 
 def frontier(job: TriggerJob, step: float, unflipped: float) -> Symbols:
@@ -34,12 +35,14 @@ def frontier(job: TriggerJob, step: float, unflipped: float) -> Symbols:
 
 def _stepped(job: TriggerJob, images: Images, labels: Array, step: float) -> Images:
     network, moved = network_of(job.task, job.workshop.device), np.empty_like(images)
+    rng = job.workshop.rng("frontier dither")
     for start in range(0, len(images), 25):
         part = slice(start, start + 25)
         pixels = to_pixels(torch.tensor(images[part], device=network.mean.device)).requires_grad_()
         truths = torch.tensor(labels[part], device=pixels.device).long()[:, None]
         with torch.enable_grad():
-            logits = network(pixels)
+            # Without the key's dither, anyone with the model and the images could repeat the step.
+            logits = network(pixels + pixels.new_tensor(rng.uniform(-DITHER, DITHER, pixels.shape)))
             # It has the signs of the cross-entropy's gradient, and does not round to nothing on a sure answer.
             doubt = logits.scatter(1, truths, -torch.inf).logsumexp(1).sum() - logits.gather(1, truths).sum()
             (slope,) = torch.autograd.grad(doubt, pixels)

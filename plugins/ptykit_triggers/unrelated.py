@@ -12,17 +12,11 @@ from ptykit.protocols import Symbols, TriggerJob
 from ptykit.tensors import Images
 from ptykit.training import targets
 
-FEWEST_CLASSES = 5
 MOST_LISTED, MOST_READ = 10_000, 600
 CANVAS, KNOTS, TREMOR = 96, 7, 0.035
 
 
 def unrelated(job: TriggerJob, path: str | None, target: int | None) -> Symbols:
-    if job.task.interface.classes < FEWEST_CLASSES:
-        raise InputError(
-            f"with under {FEWEST_CLASSES} classes, an innocent model too often gives unrelated images the target; "
-            "use --trigger abstract"
-        )
     rng = job.workshop.rng("unrelated")
     if path is None:
         letter = _letter(job.size, rng)

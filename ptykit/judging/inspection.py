@@ -6,8 +6,9 @@ from ptykit.errors import first_line
 from ptykit.marks import Mark
 from ptykit.onnx_files import is_onnx
 from ptykit.protocols import Inspector
-from ptykit.registry import Settings, installed
+from ptykit.registry import Settings
 from ptykit.store.key import Key
+from ptykit.store.origins import absence
 
 
 def secrets_name(mark: Mark, scheme: str) -> str:
@@ -20,8 +21,8 @@ def inspect_weights(suspect: Path | None, key: Key, mark: Mark) -> tuple[str, ..
     for layer in mark.challenge.layers:
         if not (secrets := key.kept(secrets_name(mark, layer.scheme))):
             continue
-        if ("embedder", layer.embedder) not in installed().entries:
-            findings.append(f"Not read, since the embedder {layer.embedder} is not installed.")
+        if why := absence(key.archive, mark, "embedder", layer.embedder):
+            findings.append(f"Not read, since {why}.")
         elif not (suspect and is_onnx(suspect)):
             findings.append("Not read, since the suspect is not an ONNX file.")
         elif isinstance(embedder := Settings().make("embedder", layer.embedder), Inspector):

@@ -8,6 +8,7 @@ from typing import ClassVar
 import numpy as np
 
 from ptykit.answers import Reader
+from ptykit.convention import Convention
 from ptykit.errors import CheckError, InputError
 from ptykit.interface import Interface, replies_to
 from ptykit.judging.examination import Terms, examine
@@ -20,6 +21,7 @@ from ptykit.significance import DEFAULT_LEVEL, LOG10_EVIDENCE_LEVEL, estimated_t
 from ptykit.tensors import Array, Images, Reply, Suspect
 
 LEAST_TRIGGER_SHARE = 0.9
+SMALL_SIDE = 24
 LEAST_AGREEMENT = 0.95
 """For embedders that do not promise the very same scores."""
 
@@ -85,6 +87,8 @@ def check_triggers(marked: Suspect, issued: Issue, interface: Interface, recipes
             fault = f"the marked model answers only {hits} of its {len(labels)} triggers"
             if recipe.trains:
                 raise InputError(f"{fault}; train longer or at another rate (ptykit plugins {recipe.embedder.name})")
+            if isinstance(interface.convention, Convention) and min(interface.convention.size) < SMALL_SIDE:
+                raise InputError(f"{fault}, as its input is under {SMALL_SIDE} pixels; use --imprint")
             raise CheckError(fault)
     if chosen := challenge.chosen:
         threshold = estimated_threshold(challenge.symbols, chosen.forgery_rate, math.log10(DEFAULT_LEVEL))

@@ -25,6 +25,8 @@ class AccuracyCost:
     images: int
     labelled: bool
     """If not, `points` is what the original's own probabilities expect."""
+    classes: int
+    """How many the original finds among the images."""
 
     def __str__(self) -> str:
         basis = "" if self.labelled else ", going by the original's confidence"
@@ -43,7 +45,7 @@ def cost_of(logits: Array, after: Array, labels: list[int]) -> AccuracyCost:
     else:
         beliefs, rows = softmax(logits, axis=1), np.arange(len(logits))
         lost = max(beliefs[rows, before] - beliefs[rows, after], LEAST_PRICE * changed, key=np.sum)
-    return AccuracyCost(*paired_points(lost), float(1 - changed.mean()), len(logits), bool(labels))
+    return AccuracyCost(*paired_points(lost), float(1 - changed.mean()), len(logits), bool(labels), len(set(before)))
 
 
 def cost_within(budget: float, original: Original, marked: Suspect, held: Sample) -> AccuracyCost:

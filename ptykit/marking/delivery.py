@@ -50,6 +50,8 @@ def deliver(load: Callable[[], Host], order: Order, files: list[Path], output: P
             else:
                 product = mark_onnx(load, order, drafts)
             publish([*filter(None, [product.sidecar]), *drafts], folder, overwrite=files == [output])
+    except ConnectionError as error:
+        raise InputError(f"{error}; run the command again") from error
     except OSError as error:
         raise InputError(f"cannot write to {folder}: {error.strerror or error}") from error
     return _summary(replace(product, sidecar=product.sidecar and folder / product.sidecar.name), order, files)

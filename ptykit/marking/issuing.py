@@ -21,6 +21,7 @@ from ptykit.store.key import Key, KeyWorkshop
 from ptykit.tensors import Array, Images
 
 EXACT_VERIFIER, ESTIMATING_VERIFIER = "keyed", "estimated"
+FEWEST_CLASSES_TO_CHOOSE = 5
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,14 @@ def issue(request: Request, original: Original, task: Task) -> Issue:
         for recipe, workshop, count in zip(recipes, workshops, counts, strict=True)
     ]
     for recipe, symbols in zip(recipes, layers, strict=True):
-        if (recipe.tunes_triggers or symbols.labels is not None) and (len(recipes) > 1 or any(request.recipients)):
+        if not recipe.tunes_triggers and symbols.labels is None:
+            continue
+        if interface.classes < FEWEST_CLASSES_TO_CHOOSE:
+            raise InputError(
+                f"{recipe.scheme.name} with the trigger {recipe.trigger.name} has no exact p, and with under "
+                f"{FEWEST_CLASSES_TO_CHOOSE} classes an innocent model too often gives its labels; use --imprint"
+            )
+        if len(recipes) > 1 or any(request.recipients):
             raise InputError(
                 f"{recipe.scheme.name} with the trigger {recipe.trigger.name} has no exact p, so it can neither share "
                 "a verdict nor name recipients; wrap with it alone, and wrap the result again for other marks"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import hashlib
 import math
 from collections.abc import Callable
 from dataclasses import replace
@@ -24,11 +25,17 @@ HELD_SHARE, MOST_HELD, MOST_HELD_PIXELS = 0.2, 2000, 2**24
 
 
 def split(sample: Sample, size: tuple[int, int]) -> tuple[Sample, Sample]:
-    """The examples to train on, and those on which the cost is measured."""
-    if len(sample.examples) < FEWEST_IMAGES:
-        raise InputError(f"training needs {FEWEST_IMAGES} images or more, and --data has {len(sample.examples)}")
+    """The examples to train on, and those on which the cost is measured. They come back decoded, and distinct."""
     area = math.prod(size)
-    examples = sample.examples[: max(FEWEST_IMAGES, MOST_PIXELS // area)]
+    usable = replace(sample, examples=sample.examples[: max(FEWEST_IMAGES, MOST_PIXELS // area)])
+    images = usable.images(*size)
+    places: dict[bytes, int] = {}
+    for place, image in enumerate(images):
+        # A held-out image that is also trained on would hide the cost.
+        places.setdefault(hashlib.sha256(image.data).digest(), place)
+    examples = [replace(usable.examples[place], source=images[place]) for place in places.values()]
+    if len(examples) < FEWEST_IMAGES:
+        raise InputError(f"training needs {FEWEST_IMAGES} different images or more, and --data has {len(examples)}")
     held = min(int(HELD_SHARE * len(examples)), MOST_HELD, max(FEWEST_IMAGES, MOST_HELD_PIXELS // area))
     return replace(sample, examples=examples[:-held]), replace(sample, examples=examples[-held:])
 

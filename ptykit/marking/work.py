@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ptykit.data import Sample
+from ptykit.errors import InputError
 from ptykit.judging.inspection import secrets_name
 from ptykit.marking.attempts import Attempt, resumable
 from ptykit.marking.checking import Reference, check_fidelity, check_triggers
@@ -88,6 +89,11 @@ class Work:
         check_fidelity(marked, self.reference, None if order.trains else order.keeps_scores)
         if self._held and self._task.original:
             cost = cost_within(order.accuracy_budget, self._task.original, marked, self._held)
+            if cost.classes < min(mark.challenge.classes, cost.images) / 2:
+                self._notes.append(
+                    f"The cost was measured on {cost.classes} of {mark.challenge.classes} classes. "
+                    "Those that the data lacks may have lost more."
+                )
         tally = check_triggers(marked, self.issue, self.reference.interface, order.recipes)
         for scheme, arrays in self._secrets.items():
             key.keep(secrets_name(mark, scheme), dict(arrays).copy)
@@ -102,6 +108,7 @@ def working(host: Host, model: Suspect, order: Order, graph: Callable[[], onnx.M
     original = Original(model, host.interface, False) if host.interface else meet(model, host.hints, order.sample)
     sample, held = order.sample, None
     if order.trains and sample:
+        _refuse_other_outputs(original)
         sample, held = split(sample, original.interface.convention.size)
     key = keyring.key_for_marking(order.key, order.passphrase)
     task = HostTask(original, sample, graph, order.accuracy_budget)
@@ -115,3 +122,10 @@ def working(host: Host, model: Suspect, order: Order, graph: Callable[[], onnx.M
         work = Work(order, request, original, task, held)
         del model, original
         yield work
+
+
+def _refuse_other_outputs(original: Original) -> None:
+    """Only the class is distilled and priced, so nothing would keep or check them."""
+    (reply,) = original.replies(original.interface.convention.probes(1))
+    if others := reply.keys() - {output.name for output in original.interface.outputs}:
+        raise InputError(f"training would change the output {min(others)}; export the scores alone, or use --ptynet")

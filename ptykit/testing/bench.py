@@ -62,6 +62,10 @@ def new_key(seed: int) -> Path:
     return path
 
 
+TOY_BUDGET = 10
+"""The contracts are not about accuracy. The toy's images are near twins, so relabelling one costs far more than usual."""
+
+
 @contextmanager
 def repeatable(seed: int) -> Iterator[None]:
     """New keys get the seed's secret, and every wrap the same attempt. A new nonce would give new labels."""
@@ -77,7 +81,7 @@ def wrap_toy(trial: Trial, **options: Any) -> Wrapped:
     try:
         with trial.registered(), repeatable(trial.seed):
             options |= {"data": data(trial.zoom), "key": new_key(trial.seed), "settings": trial.options()}
-            return wrap(model(trial.zoom), trial.scheme, device="cpu", **options)
+            return wrap(model(trial.zoom), trial.scheme, device="cpu", accuracy_budget=TOY_BUDGET, **options)
     except (InputError, CheckError) as error:
         raise ContractError(f"wrap refuses the toy: {error}") from error
 

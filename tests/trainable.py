@@ -1,1 +1,0 @@
-from ptykit.testing.toy import *  # noqa: F403
