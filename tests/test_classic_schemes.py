@@ -84,7 +84,7 @@ def test_weighting_moves_the_mark_to_large_weights(toy, start):
 
     def emphasis(temperature):
         options = Weighting(steps=60)
-        marked = weighting.train_weighted(Tuning(onnx.load(toy.model), job, options), job, temperature)
+        marked = weighting.train_weighted(Tuning(onnx.load(toy.model), job, options), temperature)
         change, is_large = np.abs(largest(marked.model) - before), np.abs(before) > np.median(np.abs(before))
         return change[is_large].mean() / change[~is_large].mean()
 

@@ -1,5 +1,7 @@
 """Marks in the weights, alone and under a gate."""
 
+import secrets
+
 import numpy as np
 import onnx
 import pytest
@@ -149,6 +151,7 @@ def test_an_interrupted_wrap_resumes_with_the_same_labels(folder, tmp_path, monk
     with pytest.raises(KeyboardInterrupt):
         wrap(folder, tmp_path / "m.onnx")
     assert not (tmp_path / "m.onnx").exists()
+    monkeypatch.setattr("ptykit.marking.attempts.secrets", secrets)
     del steps[:]
     steps += [None] * 1000
     wrap(folder, tmp_path / "m.onnx")
@@ -197,7 +200,7 @@ def test_a_model_with_a_further_output_is_refused(folder, tmp_path):
     model.graph.output.append(onnx.helper.make_tensor_value_info(features, onnx.TensorProto.FLOAT, ["batch", 96]))
     onnx.save(model, tmp_path / "two.onnx")
     with pytest.raises(InputError, match=f"would change the output {features}"):
-        wrap(folder, tmp_path / "m.onnx", tmp_path / "two.onnx")
+        wrap(folder, tmp_path / "m.onnx", tmp_path / "two.onnx", scores="output")
 
 
 @pytest.mark.parametrize("scheme", ["tan", "rouhani"])

@@ -63,7 +63,7 @@ def new_key(seed: int) -> Path:
 
 
 TOY_BUDGET = 10
-"""The contracts are not about accuracy. The toy's images are near twins, so relabelling one costs far more than usual."""
+"""The contracts are not about accuracy. The toy's images are near twins, so relabelling one costs much."""
 
 
 @contextmanager
