@@ -62,7 +62,8 @@ class Exported:
 
 def list(*, passphrase: Passphrase = None) -> Keyring:
     """Every key in the keyring, including those that cannot be opened."""
-    return Keyring(keyring.folder(), tuple(_entry(path, passphrase) for path in keyring.paths()))
+    current = keyring.current_path()
+    return Keyring(keyring.folder(), tuple(_entry(path, current, passphrase) for path in keyring.paths()))
 
 
 def show(
@@ -164,8 +165,8 @@ def unlock(*, key: str | Path | None = None, passphrase: Passphrase = None) -> K
     return describe(owner)
 
 
-def _entry(path: Path, passphrase: Passphrase) -> KeyEntry:
-    entry = KeyEntry(path, is_current(path), Archive(path).locked)
+def _entry(path: Path, current: Path | None, passphrase: Passphrase) -> KeyEntry:
+    entry = KeyEntry(path, is_current(path, current), Archive(path).locked)
     try:
         key = Key(path, passphrase)
         return replace(entry, id=key.id, created=key.created, marks=len(key.marks()), exposed=key.exposed)

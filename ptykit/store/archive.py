@@ -1,5 +1,6 @@
 """The file under a key: a ZIP archive that only ever gains entries, and is replaced whole or not at all."""
 
+import copy
 import io
 import os
 import shutil
@@ -25,6 +26,10 @@ class Archive:
         self._passphrase = passphrase if isinstance(passphrase, str) else os.environ.get("PTYKIT_PASSPHRASE")
         self._ask = passphrase if callable(passphrase) else None
         self._unlocked = b"", b""
+        self._directory: tuple[object, zipfile.ZipFile] | None = None
+
+    def __getstate__(self) -> dict[str, object]:
+        return {**vars(self), "_directory": None}
 
     @property
     def locked(self) -> bool:
@@ -42,7 +47,7 @@ class Archive:
     def open(self) -> Iterator[zipfile.ZipFile]:
         """The entries as they are now. Anything malformed that is met inside the block is reported as damage."""
         try:
-            with self._contents() as stream, zipfile.ZipFile(stream) as entries:
+            with self._contents() as stream, self._entries_in(stream) as entries:
                 yield entries
         except OSError as error:
             raise InputError(f"cannot read the key {self.path}: {error.strerror or first_line(error)}") from error
@@ -66,6 +71,7 @@ class Archive:
         """Entries whose names are taken are left as they are."""
         with self._exclusive():
             # zipfile would start a new archive at the end of a damaged one.
+            self._directory = None
             with self.open() as present:
                 if entries.keys() <= set(present.namelist()):
                     return
@@ -75,6 +81,20 @@ class Archive:
         with self._exclusive():
             self._write(self._contents(), {}, passphrase)
         self._passphrase = passphrase
+
+    def _entries_in(self, stream: BinaryIO) -> zipfile.ZipFile:
+        """Parsing the directory again for each mark would take quadratic time. No file is held open meanwhile."""
+        state: object = self._unlocked[0]
+        if not isinstance(stream, io.BytesIO):
+            status = os.fstat(stream.fileno())
+            state = status.st_ino, status.st_size, status.st_mtime_ns
+        if self._directory is None or self._directory[0] != state:
+            self._directory = state, zipfile.ZipFile(stream)
+            # It would keep a locked key's contents alive.
+            self._directory[1].fp = None
+        entries = copy.copy(self._directory[1])
+        entries.fp = stream
+        return entries
 
     def _write(self, old: BinaryIO, entries: Mapping[str, bytes], passphrase: str | None) -> None:
         with old, atomic_write(self.path, private=True) as stream:

@@ -1,6 +1,7 @@
 """Commitments: hashes that fix every copy of every mark in a key, and reveal nothing of them."""
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -59,12 +60,14 @@ def stored(key: Key) -> list[Commitment]:
     """Oldest first."""
     with key.archive.open() as entries:
         names = [name for name in entries.namelist() if name.startswith("commitments/")]
+        tokens: defaultdict[str, list[bytes]] = defaultdict(list)
+        for name in names:
+            if name.endswith(".tsr"):
+                tokens[name.rpartition("/")[0]].append(entries.read(name))
         return [
-            Commitment(
-                entries.read(folder + "leaves"),
-                tuple(entries.read(name) for name in names if name.startswith(folder) and name.endswith(".tsr")),
-            )
-            for folder in (name.removesuffix("leaves") for name in names if name.endswith("/leaves"))
+            Commitment(entries.read(name), tuple(tokens[name.removesuffix("/leaves")]))
+            for name in names
+            if name.endswith("/leaves")
         ]
 
 

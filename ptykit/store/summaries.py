@@ -54,13 +54,12 @@ class KeyDetails:
     pictured_mark: str | None = None
 
 
-def is_current(path: Path) -> bool:
-    current = keyring.current_path()
+def is_current(path: Path, current: Path | None) -> bool:
     return current is not None and current.resolve() == path.resolve()
 
 
 def describe(key: Key) -> KeyDetails:
-    stored = commitments.stored(key)
+    stored, exports = commitments.stored(key), tuple(key.exports())
     listed = tuple(
         CommitmentDetails(found.hex, found.count, tuple(timestamps.check(token, found.hex) for token in found.tokens))
         for found in stored
@@ -84,10 +83,10 @@ def describe(key: Key) -> KeyDetails:
         key.path,
         key.id,
         key.created,
-        is_current(key.path),
+        is_current(key.path, keyring.current_path()),
         key.archive.locked,
-        key.exposed,
+        bool(exports),
         tuple(marks),
         listed,
-        tuple(key.exports()),
+        exports,
     )
