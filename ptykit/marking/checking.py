@@ -44,7 +44,19 @@ class Reference:
                 # What looks most like a trigger is what a faulty mark would most likely change.
                 if compose := job.symbols.compose:
                     images.append(np.stack([compose(len(job.labels) + slot, None) for slot in range(4)]))
-        return cls(original.interface, joined := np.concatenate(images), original.replies(joined))
+        joined = np.concatenate(images)
+        known = dict(enumerate(() if trains else made.replies, start=len(images[0])))
+        return cls(original.interface, joined, _completed(original, joined, known))
+
+
+def _completed(original: Original, images: Images, known: dict[int, Reply]) -> list[Reply]:
+    """The replies that are known are reused, unless a few show that they depend on the batch, as quantised ones may."""
+    again = list(known)[:: math.ceil(len(known) / 8) or 1]
+    asked = sorted({*range(len(images))} - known.keys() | {*again})
+    fresh = dict(zip(asked, original.replies(images[asked]), strict=True))
+    if all(_same(fresh[index][name], old, 0.1) for index in again for name, old in known[index].items()):
+        return [reply for _, reply in sorted((known | fresh).items())]
+    return original.replies(images)
 
 
 class _CountsOnly:
@@ -100,11 +112,11 @@ def check_triggers(marked: Suspect, issued: Issue, interface: Interface, recipes
     return tally
 
 
-def _same(new: Array, old: Array) -> bool:
+def _same(new: Array, old: Array, slack: float = 1) -> bool:
     """Equal, but for the last bits: a runtime may fuse nodes differently, and some kernels depend on the batch."""
     if new.shape != old.shape or new.dtype != old.dtype:
         return False
     if old.dtype.kind != "f":
         return np.array_equal(new, old)
     scale = float(np.abs(old[np.isfinite(old)]).max(initial=0))
-    return np.allclose(new, old, rtol=0, atol=scale * (4e-3 if old.dtype == np.float16 else 1e-4))
+    return np.allclose(new, old, rtol=0, atol=slack * scale * (4e-3 if old.dtype == np.float16 else 1e-4))

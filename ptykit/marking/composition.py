@@ -14,7 +14,7 @@ from ptykit.marking.original import Original
 from ptykit.progress import track
 from ptykit.protocols import Symbols
 from ptykit.significance import honesty_threshold
-from ptykit.tensors import Array, Images, TensorSpec
+from ptykit.tensors import Array, Images, Reply, TensorSpec
 
 TESTS = 64
 FEWEST = 16
@@ -24,6 +24,7 @@ TEST_SHARE, DECOY_SHARE = 0.5, 0.25
 PIXEL_BUDGET = 384 * 224 * 224
 """Better carriers are sought until the model has seen about this many pixels, or for MOST_ROUNDS."""
 MOST_ROUNDS = 40
+VETTED_AT_ONCE = 16
 POOL = 2048
 """How many of the user's images are enough."""
 
@@ -39,6 +40,8 @@ class Composition:
     test_threshold: int = -1
     decoy_threshold: int = -1
     notes: tuple[str, ...] = ()
+    replies: tuple[Reply, ...] = ()
+    """The original's, to the tests and then the decoys."""
 
 
 def compose(
@@ -62,14 +65,15 @@ def compose(
         return Composition(triggers, triggers[0][:0], triggers[0][:0], np.zeros(0, int))
 
     pool = _Pool(original, sample.examples[:POOL])
-    tests = _balanced(pool.vet(2 * TESTS), TESTS)
+    tests, reply_to = pool.tests()
     # Triggers and decoys go through one process, in one random order, so that nothing but the key tells them apart.
     slots = [
         (layer, slot)
         for layer, (symbols, count) in enumerate(zip(layers, counts, strict=True))
         for slot in range(0 if symbols.queries is None else count, 2 * count if symbols.compose else 0)
     ]
-    images, truths, recognised = _on_carriers(original, pool, [(layers[layer], slot) for layer, slot in slots], rng)
+    places = [(layers[layer], slot) for layer, slot in slots]
+    images, truths, recognised, replies = _on_carriers(original, pool, places, rng)
     owners = np.array([layer if slot < counts[layer] else -1 for layer, slot in slots], int)
 
     notes = []
@@ -92,6 +96,7 @@ def compose(
         -1 if test_threshold is None else test_threshold,
         -1 if decoy_threshold is None else decoy_threshold,
         tuple(notes),
+        (*(reply_to[example] for example, _ in tests), *(replies[index] for index in decoys)),
     )
 
 
@@ -111,14 +116,24 @@ class _Pool:
         self._original, self._examples, self._used = original, examples, 0
         self._vetted: list[tuple[Example, int]] = []
 
-    def vet(self, count: int) -> list[tuple[Example, int]]:
-        """Those of the next `count` examples that the model is sure of."""
+    def tests(self) -> tuple[list[tuple[Example, int]], dict[Example, Reply]]:
+        """With their classes, and the model's replies."""
+        # Without labels, confidence is relative to all the candidates, so they are vetted together.
+        step = VETTED_AT_ONCE if self._original.labels_fit else 2 * TESTS
+        replies: dict[Example, Reply] = {}
+        # Once each test has a class of its own, no later candidate could displace one.
+        while self._used < 2 * TESTS and len({truth for _, truth in self._vetted}) < TESTS:
+            replies |= self._vet(step)
+        self._used = 2 * TESTS
+        return _balanced(self._vetted, TESTS), replies
+
+    def _vet(self, count: int) -> dict[Example, Reply]:
+        """Keep those of the next `count` examples that the model is sure of."""
         examples = self._examples[self._used : self._used + count]
         self._used += count
-        answers = self._original.sure_answers(examples) if examples else np.zeros(0, int)
-        sure = [(example, int(answer)) for example, answer in zip(examples, answers, strict=True) if answer >= 0]
-        self._vetted += sure
-        return sure
+        answers, replies = self._original.sure_answers(examples) if examples else (np.zeros(0, int), [])
+        self._vetted += [(e, int(answer)) for e, answer in zip(examples, answers, strict=True) if answer >= 0]
+        return dict(zip(examples, replies, strict=True))
 
     def carriers(self, wanted: int) -> dict[Example, int]:
         """The tests come last, so that they are reused only when the data runs out."""
@@ -127,19 +142,20 @@ class _Pool:
             labelled = [(e, e.label) for e in self._examples if e.label is not None and e.label < classes]
             return dict(labelled[self._used :] + labelled[: self._used])
         area = math.prod(self._original.interface.convention.size)
-        self.vet(max(wanted, PIXEL_BUDGET // 4 // area))
+        self._vet(max(wanted, PIXEL_BUDGET // 4 // area))
         return dict(self._vetted[first:] + self._vetted[:first] or [(e, 0) for e in self._examples])
 
 
 def _on_carriers(
     original: Original, pool: _Pool, slots: list[tuple[Symbols, int]], rng: np.random.Generator
-) -> tuple[Images, Array, Array]:
-    """For each slot a query, its carrier's class, and whether the model still sees that class in it."""
+) -> tuple[Images, Array, Array, dict[int, Reply]]:
+    """For each slot a query, its carrier's class, whether the model still sees that class in it, and its reply."""
     size, query = original.interface.convention.size, original.interface.convention.query
     images = np.empty((len(slots), *filter(None, query.shape)), query.dtype)
     truths, recognised = np.zeros(len(slots), int), np.zeros(len(slots), bool)
+    replies: dict[int, Reply] = {}
     if not slots:
-        return images, truths, recognised
+        return images, truths, recognised, replies
     truth_of = pool.carriers(len(slots))
     unused, in_turn, variety = set(truth_of), itertools.cycle(truth_of), len(set(truth_of.values()))
     # Backgrounds pull answers towards a few classes. A thief must not pass by always naming one of those.
@@ -155,14 +171,15 @@ def _on_carriers(
             unused.discard(carrier)
             assert symbols.compose
             images[index], truths[index] = symbols.compose(slot, carrier), truth_of[carrier]
-        for index, answer in zip(waiting, original.answers(images[waiting]), strict=True):
+        replies.update(zip(waiting, latest := original.replies(images[waiting]), strict=True))
+        for index, answer in zip(waiting, original.read(latest), strict=True):
             if answer == truths[index] and taken[answer] < most_of_a_class:
                 recognised[index] = True
                 taken[answer] += 1
         budget -= len(waiting)
         if recognised.all() or budget <= 0:
             break
-    return images, truths, recognised
+    return images, truths, recognised, replies
 
 
 def _balanced(pairs: list[tuple[Example, int]], count: int) -> list[tuple[Example, int]]:

@@ -44,27 +44,27 @@ class Original:
         return [reply or {} for reply in replies_to(self.model, self.interface.convention, images)]
 
     def answers(self, images: Images) -> Array:
-        return self._read(self.replies(images))
+        return self.read(self.replies(images))
 
     def labels_of(self, examples: Sequence[Example]) -> list[int]:
         """Empty unless each has a label that is one of this model's classes."""
         labels = [e.label for e in examples if e.label is not None and e.label < self.interface.classes]
         return labels if self.labels_fit and len(labels) == len(examples) else []
 
-    def sure_answers(self, examples: Sequence[Example]) -> Array:
-        """The class of each example, or -1. Without labels it is an answer that is confident and survives a nudge."""
+    def sure_answers(self, examples: Sequence[Example]) -> tuple[Array, list[Reply]]:
+        """The class of each example or -1, and its reply. Without labels, sure means confident and proof to a nudge."""
         convention = self.interface.convention
         images = convention.load(examples)
         replies = self.replies(images)
-        answers = self._read(replies)
+        answers = self.read(replies)
         if self.labels_fit:
-            return np.where(answers == [example.label for example in examples], answers, -1)
+            return np.where(answers == [example.label for example in examples], answers, -1), replies
         margins = np.array([self._margin(reply) for reply in replies])
         confident = np.flatnonzero(margins >= np.quantile(margins, 0.25))
         stable = confident[self.answers(convention.nudged(images[confident])) == answers[confident]]
-        return np.where(np.isin(np.arange(len(answers)), stable), answers, -1)
+        return np.where(np.isin(np.arange(len(answers)), stable), answers, -1), replies
 
-    def _read(self, replies: list[Reply]) -> Array:
+    def read(self, replies: list[Reply]) -> Array:
         return Reader(self.interface.classes).read([reply[self.interface.outputs[0].name] for reply in replies])
 
     def _margin(self, reply: Reply) -> float:
