@@ -64,6 +64,7 @@ def _triggers(job: AttackJob, images: Images, trigger: Trigger, rng: np.random.G
     for number in range(KEYS):
         key = _MadeUpKey(job.seed, number, job.device)
         symbols = trigger.prepare(TriggerJob(key, SYMBOLS, job.interface.convention.size, carriers))
+        assert symbols.compose
         made += [symbols.compose(i % SYMBOLS, carriers[rng.integers(len(carriers))]) for i in range(TRIGGERS_A_KEY)]
     return np.stack(made)
 

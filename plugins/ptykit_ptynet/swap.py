@@ -1,6 +1,7 @@
 """When the gate opens, make the symbol's label the answer. When it is shut, the host's outputs pass untouched."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -30,7 +31,7 @@ def gate_branch(job: EmbedJob) -> Branch:
         weights = job.workshop.keep(f"gate-1-{backgrounds.fingerprint}", lambda: templates.fit(backgrounds))
 
     def branch(taps: Taps) -> list[Value]:
-        gate = (
+        gate: Any = (
             hearing.SoundGate(weights, taps.planes, convention.audio)
             if isinstance(convention, AudioConvention)
             else Gate(weights, taps.planes, taps.height, taps.width, taps.may_skip_rows)

@@ -147,7 +147,7 @@ def print_summary(result: "Wrapped", is_gate: bool = False) -> None:
             ("Evidence", f"{result.trigger_hits} of {result.trigger_queries} triggers answered. {chance}"),
             ("", honesty),
             ("Unchanged", unchanged),
-            ("Cost", result.cost and f"{result.cost}."),
+            ("Cost", f"{result.cost}." if result.cost else None),
             ("Key", f"{result.key} (mark {result.mark}). Keep it secret, and back it up after every wrap."),
             *(("Limits", limit) for limit in result.limits),
             *(("Note", note) for note in result.notes),
