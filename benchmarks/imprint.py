@@ -28,7 +28,6 @@ from ptykit.wording import probability
 
 ATTACKS = {
     "FTAL": ("ftal", {}),
-    "FTAL, ten times as long": ("ftal", {"effort": 10}),
     "RTAL": ("rtal", {}),
     "Pruning 50%": ("prune", {"share": 0.5}),
     "int8": ("int8", {}),
@@ -134,8 +133,8 @@ def marking(case: Case, keys: range) -> None:
         row(case.name, key, f"{made['seconds']:.0f} s", triggers, f"{accuracy:.2%}", lost, f"{agreement:.1%} unchanged")
 
 
-def attacks(case: Case, keys: range, titles: list[str]) -> None:
-    for title in titles:
+def attacks(case: Case, keys: range) -> None:
+    for title in ATTACKS:
         row(case.name, title, *(case.attacked(key, *ATTACKS[title]) for key in keys))
 
 
@@ -184,19 +183,19 @@ def main() -> None:
     for name in "data", "fashion", "work":
         parser.add_argument(name, type=lambda text: Path(text).absolute())
     parser.add_argument("--keys", type=int, default=3)
+    parser.add_argument("--cifar-steps", type=int, default=1200, help="of the student; a GPU affords ten times as many")
     parser.add_argument("--parts", nargs="*")
     given = parser.parse_args()
     os.environ["PTYKIT_HOME"] = str(given.work / "home")
     keys, known = range(given.keys), cases(given.data, given.fashion, given.work)
     cifar, resnet18, fashion = known.values()
-    brief = [title for title in ATTACKS if "long" not in title]
     parts = {name: functools.partial(marking, case, keys) for name, case in known.items()} | {
-        "cifar-attacks": lambda: attacks(cifar, keys, list(ATTACKS)),
-        "resnet18-attacks": lambda: attacks(resnet18, keys[:1], brief),
-        "fashion-attacks": lambda: attacks(fashion, keys, brief),
-        "layered": lambda: layered(cifar, keys),
+        "cifar-attacks": lambda: attacks(cifar, keys),
+        "resnet18-attacks": lambda: attacks(resnet18, keys[:1]),
+        "fashion-attacks": lambda: attacks(fashion, keys),
+        "layered": lambda: layered(fashion, keys),
         "extraction": lambda: extraction(fashion, keys, list(EXTRACTIONS)),
-        "cifar-extraction": lambda: extraction(cifar, keys[:1], ["Soft labels"]),
+        "cifar-extraction": lambda: extraction(cifar, keys[:1], ["Soft labels"], steps=given.cifar_steps),
         "unmarked": lambda: innocents(fashion, keys, unmarked_models(given.fashion, given.work)),
         "cifar-unmarked": lambda: innocents(cifar, keys, [cifar.model, given.work / "resnet56.onnx"]),
     }
