@@ -64,7 +64,8 @@ def test_input_attacks_repeat_with_the_seed_and_draw_for_each_image_if_they_say_
     first = seen(attack(), copies)
     assert first.shape == copies.shape and (first != copies).any()
     assert np.array_equal(first, seen(attack(), copies))
-    assert (first != first[0]).any() == attack.profile.random
+    # The autoencoder draws once, when it is fitted.
+    assert (first != first[0]).any() == (attack.profile.random and attack.name != "autoencoder")
     assert (copies == STATIC[0, :40]).all()
 
 

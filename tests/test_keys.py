@@ -211,7 +211,7 @@ def test_a_damaged_key_is_reported_and_clears_nobody(cli, model):
 
 def test_a_newer_format_asks_for_an_upgrade(model, tmp_path):
     with zipfile.ZipFile(tmp_path / "plain", "w") as archive:
-        archive.writestr("key.json", '{"format": "ptykit-key", "version": 2, "seed": "?"}')
+        archive.writestr("key.json", '{"format": "ptykit-key", "version": 3, "seed": "?"}')
     (tmp_path / "locked").write_bytes(b"ptykit-locked-2\n" + bytes(100))
     for name in "plain", "locked":
         with pytest.raises(InputError, match="upgrade ptykit"):

@@ -96,7 +96,7 @@ def compose(
         -1 if test_threshold is None else test_threshold,
         -1 if decoy_threshold is None else decoy_threshold,
         tuple(notes),
-        (*(reply_to[example] for example, _ in tests), *(replies[index] for index in decoys)),
+        (*(reply_to[example] for example, _ in tests), *(replies[index] for index in decoys.tolist())),
     )
 
 
