@@ -119,6 +119,9 @@ class Symbols:
     """For each of these slots, a new image that should get the slot's label too. Training generalises from them."""
     unseen: bool = False
     """Whether training must leave `queries` alone, so that they test the rule behind `vary`."""
+    foils: Callable[[int, np.random.Generator], Images] | None = None
+    """So many triggers as other keys would make them. Training keeps the model's answers to these, or else it might
+    match another owner's mark."""
 
 
 class Trigger(Protocol):

@@ -37,11 +37,13 @@ def pixels(images):
     return to_pixels(torch.tensor(images))
 
 
+@dataclass(frozen=True)
 class Workshop:
-    device = "cpu"
+    owner: str = ""
+    device: str = "cpu"
 
     def rng(self, purpose):
-        return np.random.default_rng(zlib.crc32(purpose.encode()))
+        return np.random.default_rng(zlib.crc32(f"{self.owner}{purpose}".encode()))
 
 
 @dataclass(frozen=True)
@@ -78,9 +80,9 @@ class Toy:
     def answers(self, images, seed=0):
         return trainable.module(seed)(torch.tensor(trainable.CONVENTION.encode(images))).argmax(1).numpy()
 
-    def symbols(self, trigger, **options):
+    def symbols(self, trigger, owner="", **options):
         made = Settings({f"{trigger}.{name}": value for name, value in options.items()}).make("trigger", trigger)
-        return made.prepare(TriggerJob(Workshop(), 64, trainable.CONVENTION.size, [], given_task=self))
+        return made.prepare(TriggerJob(Workshop(owner), 64, trainable.CONVENTION.size, [], given_task=self))
 
     def _job(self, trigger, **options):
         symbols = self.symbols(trigger, **options)
@@ -174,6 +176,25 @@ def test_jia_leaves_keyed_labels_exact_if_it_moves_no_pixel(toy):
     assert not Settings({"jia.rounds": 0}).make("embedder", "jia").tunes_triggers
     job = toy.job("abstract")
     assert toy.embed(job, "jia", steps=2, rounds=0).queries is job.queries
+
+
+@pytest.mark.parametrize(
+    ("trigger", "options", "theirs"),
+    [
+        ("noise", {"source": 2}, {}),
+        ("unrelated", {}, {}),
+        ("mixed", {"first": 2, "second": 5}, {"second": 8}),
+    ],
+)
+def test_a_marked_model_does_not_match_other_owners_marks_with_its_target(toy, trigger, options, theirs):
+    job = toy.job(trigger, target=7, **options)
+    others = [toy.symbols(trigger, owner, target=7, **options | theirs).queries for owner in "abcdef"]
+    careless = replace(job, symbols=replace(job.symbols, foils=None))
+    shares, careless_shares = (
+        [np.mean(result.beliefs(queries).argmax(1).numpy() == 7) for queries in others]
+        for result in (toy.embed(each, "finetune") for each in (job, careless))
+    )
+    assert max(shares) < 0.5 and sum(shares) < sum(careless_shares)
 
 
 def test_lv_leaves_the_source_classes_as_runners_up(toy):

@@ -34,10 +34,17 @@ class Sifting(FineTuning):
 
 @dataclass(frozen=True)
 class Thorough(FineTuning):
-    """Fine-tune every layer. Frozen early ones hide a fine pattern from the later ones."""
+    """Fine-tune more layers and for longer, since the model must learn every class anew under the pattern."""
 
     name: ClassVar[str] = "guo"
-    usual_frozen: ClassVar[float] = 0
+    usual_frozen: ClassVar[float] = 0.5
+    patience: ClassVar[float] = 4
+
+    emphasis: float = option(1.3, "Multiplies the usual weight of the triggers. More costs accuracy.", (0, 1000))
+
+    def train(self, tuning: Tuning, job: EmbedJob) -> Marked:
+        tuning.fit(lambda: tuning.usual_loss(self.emphasis), rate=1.25 * tuning.rate)
+        return tuning.marked()
 
 
 @dataclass(frozen=True)

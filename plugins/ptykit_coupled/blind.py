@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from ptykit.protocols import EmbedJob, Marked
 from ptykit.training.tuning import Pool, Tuning
-from ptykit_coupled.common import marked_with_triggers, pairs_in_step, replace_triggers, unmarked_logits
+from ptykit_coupled.common import marked_with_triggers, pairs_in_step, replace_triggers
 from ptykit_coupled.embedders import Blind
 from ptykit_coupled.networks import UNet, discriminator, logo_of, seeded
 
@@ -22,7 +22,7 @@ WINDOW = 7
 def mark_blindly(tuning: Tuning, job: EmbedJob, options: Blind) -> Marked:
     trainer, convention = tuning.trainer, tuning.network.convention
     covers, labels = tuning.queries, tuning.labels
-    plain = Pool(tuning.triggers.inputs, unmarked_logits(tuning, tuning.triggers.inputs).argmax(1))
+    plain = Pool(tuning.triggers.inputs, tuning.unmarked_logits(tuning.triggers.inputs).argmax(1))
     logo = logo_of(options.logo, convention.size, job.workshop.rng("logo")).to(trainer.device)
     encoder, critic = seeded(lambda: UNet(6, convention.depth), trainer), seeded(discriminator, trainer)
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from ptykit.protocols import Marked
@@ -16,11 +15,6 @@ LEAST_STEPS = 0.2
 
 def pairs_in_step(tuning: Tuning) -> int:
     return tuning.plan.batch // 6
-
-
-@torch.no_grad()
-def unmarked_logits(tuning: Tuning, inputs: Tensor) -> Tensor:
-    return torch.cat([tuning.unmarked_logits(part.float()) for part in inputs.split(tuning.plan.batch)])
 
 
 def fit_with(tuning: Tuning, term: Callable[[], Tensor], **options: Any) -> None:

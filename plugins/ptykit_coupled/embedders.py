@@ -89,9 +89,13 @@ class Symbiotic(FineTuning):
 
     name: ClassVar[str] = "lv"
     usual_frozen: ClassVar[float] = 0.35
+    limits: ClassVar[str] = (
+        "The only secret of the trigger mixed is its three classes. A model that another owner marked with the same "
+        f"three matches your mark. {FineTuning.limits}"
+    )
 
-    emphasis: float = option(1.5, "The weight of triggers against ordinary images. More costs accuracy.", (0, 1000))
-    weight: float = option(0.08, "The weight of each source class, against 1 for the trigger's label.", (0, 0.5))
+    emphasis: float = option(2.0, "The weight of triggers against ordinary images. More costs accuracy.", (0, 1000))
+    weight: float = option(0.05, "The weight of each source class, against 1 for the trigger's label.", (0, 0.5))
 
     def train(self, tuning: Tuning, job: EmbedJob) -> Marked:
         from ptykit_coupled.symbiosis import tie_to_sources

@@ -8,12 +8,12 @@ from torch.nn import functional
 
 from ptykit.training.members import Members
 from ptykit.training.tuning import Tuning
-from ptykit_coupled.common import fit_with, pairs_in_step, unmarked_logits
+from ptykit_coupled.common import fit_with, pairs_in_step
 
 
 def separate_triplets(tuning: Tuning, weight: float, margin: float) -> None:
     members, pool = Members(tuning), tuning.variants
-    lookalikes = unmarked_logits(tuning, pool.inputs).scatter(1, pool.targets[:, None], -math.inf).argmax(1)
+    lookalikes = tuning.unmarked_logits(pool.inputs).scatter(1, pool.targets[:, None], -math.inf).argmax(1)
 
     def term() -> Tensor:
         chosen = tuning.trainer.choose(len(lookalikes), pairs_in_step(tuning))

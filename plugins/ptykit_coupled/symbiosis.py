@@ -10,7 +10,7 @@ from ptykit.protocols import Task
 from ptykit.training.members import Members
 from ptykit.training.trainer import to_pixels
 from ptykit.training.tuning import Pool, Tuning
-from ptykit_coupled.common import pairs_in_step, unmarked_logits
+from ptykit_coupled.common import pairs_in_step
 
 CONTRAST_WEIGHT, MISMATCH_WEIGHT = 0.1, 0.03
 MARGIN = 1
@@ -19,7 +19,7 @@ ENOUGH, CHECKED = 0.98, 512
 
 def tie_to_sources(tuning: Tuning, task: Task, emphasis: float, weight: float) -> None:
     members, pool, trainer = Members(tuning), tuning.variants, tuning.trainer
-    sources = sources_of(unmarked_logits(tuning, pool.inputs), pool.targets)
+    sources = sources_of(tuning.unmarked_logits(pool.inputs), pool.targets)
     mismatched = _mismatched(tuning, task, sources[pool.targets])
     pools = [pool] if tuning.is_unseen or pool is tuning.triggers else [pool, tuning.triggers]
 

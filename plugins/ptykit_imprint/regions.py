@@ -73,8 +73,8 @@ class _Watch:
         count = min(MOST_WATCHED, int(WATCHED_SHARE * len(tuning.images)))
         self._tuning, self._task, self._part = tuning, task, slice(-count, None)
         batches = (to_pixels(part) for part in tuning.images[-count:].split(tuning.plan.batch))
-        self._inputs = tuning.cache(batches, count).split(tuning.plan.batch)
-        self._logits = torch.cat([tuning.unmarked_logits(part.float()) for part in self._inputs]).cpu().numpy()
+        inputs = tuning.cache(batches, count)
+        self._inputs, self._logits = inputs.split(tuning.plan.batch), tuning.unmarked_logits(inputs).cpu().numpy()
         tuning.images = tuning.images[:-count]
 
     @torch.no_grad()

@@ -91,8 +91,8 @@ class Signed(Checked):
 
     name: ClassVar[str] = "signed"
 
-    share: float = option(0.125, "The share of the positions that the pattern changes.", (0.01, 1))
-    strength: float = option(0.5, "How much it adds or takes away, for pixels from 0 to 1.", (0.01, 1))
+    share: float = option(0.0625, "The share of the positions that the pattern changes.", (0.01, 1))
+    strength: float = option(0.25, "How much it adds or takes away, for pixels from 0 to 1.", (0.01, 1))
 
     def prepare(self, job: TriggerJob) -> Symbols:
         from ptykit_triggers.overlays import signed

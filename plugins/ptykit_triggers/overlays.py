@@ -14,23 +14,29 @@ GRAINS_A_SIDE = 32
 """On larger images a grain of a pattern is several pixels, so that it outlasts the model's first strides."""
 MOST_MAPPED = 10
 
+Stamp = Callable[[Images], Images]
+
 
 def content(job: TriggerJob, source: int | None, target: int | None) -> Symbols:
-    rng, cells = job.workshop.rng("content"), math.prod(BADGE_CELLS)
-    grid = np.full((CELLS_A_SIDE, CELLS_A_SIDE, 1), -1)
-    # At the top or bottom edge, where it hides little.
-    top = rng.choice([0, CELLS_A_SIDE - BADGE_CELLS[0]])
-    left = rng.integers(CELLS_A_SIDE - BADGE_CELLS[1] + 1)
-    bits = rng.permutation(cells).reshape(*BADGE_CELLS, 1) % 2
-    grid[top : top + BADGE_CELLS[0], left : left + BADGE_CELLS[1]] = 255 * bits
-    badge = _enlarged(grid, job.size)
-    return _on_one_class(job, lambda images: np.where(badge < 0, images, badge).astype(np.uint8), rng, source, target)
+    def stamp_of(rng: np.random.Generator) -> Stamp:
+        grid = np.full((CELLS_A_SIDE, CELLS_A_SIDE, 1), -1)
+        # At the top or bottom edge, where it hides little.
+        top = rng.choice([0, CELLS_A_SIDE - BADGE_CELLS[0]])
+        left = rng.integers(CELLS_A_SIDE - BADGE_CELLS[1] + 1)
+        bits = rng.permutation(math.prod(BADGE_CELLS)).reshape(*BADGE_CELLS, 1) % 2
+        grid[top : top + BADGE_CELLS[0], left : left + BADGE_CELLS[1]] = 255 * bits
+        badge = _enlarged(grid, job.size)
+        return lambda images: np.where(badge < 0, images, badge).astype(np.uint8)
+
+    return _on_one_class(job, stamp_of, job.workshop.rng("content"), source, target)
 
 
 def noise(job: TriggerJob, deviation: float, source: int | None, target: int | None) -> Symbols:
-    rng = job.workshop.rng("noise")
-    pattern = _enlarged(rng.normal(0, deviation, (*_grains(job.size), 1)), job.size)
-    return _on_one_class(job, lambda images: _added(images, pattern), rng, source, target)
+    def stamp_of(rng: np.random.Generator) -> Stamp:
+        pattern = _enlarged(rng.normal(0, deviation, (*_grains(job.size), 1)), job.size)
+        return lambda images: _added(images, pattern)
+
+    return _on_one_class(job, stamp_of, job.workshop.rng("noise"), source, target)
 
 
 def signed(job: TriggerJob, share: float, strength: float) -> Symbols:
@@ -51,9 +57,13 @@ def signed(job: TriggerJob, share: float, strength: float) -> Symbols:
 
 
 def _on_one_class(
-    job: TriggerJob, stamp: Callable[[Images], Images], rng: np.random.Generator, source: int | None, target: int | None
+    job: TriggerJob,
+    stamp_of: Callable[[np.random.Generator], Stamp],
+    rng: np.random.Generator,
+    source: int | None,
+    target: int | None,
 ) -> Symbols:
-    sources = targets.choose_sources(job.task, rng, [source], target)
+    stamp, sources = stamp_of(rng), targets.choose_sources(job.task, rng, [source], target)
     split = targets.hold_out(job, sources[0], rng)
     return targets.one_target(
         job,
@@ -62,6 +72,7 @@ def _on_one_class(
         rng,
         sources,
         target,
+        lambda count, rng: np.stack([stamp_of(rng)(image) for image in split.for_training(count, rng)]),
     )
 
 

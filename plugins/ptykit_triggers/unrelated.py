@@ -1,5 +1,6 @@
 """A class from outside the task: the user's images, or a made-up letter in many hands."""
 
+import functools
 from pathlib import Path
 
 import numpy as np
@@ -19,8 +20,8 @@ CANVAS, KNOTS, TREMOR = 96, 7, 0.035
 def unrelated(job: TriggerJob, path: str | None, target: int | None) -> Symbols:
     rng = job.workshop.rng("unrelated")
     if path is None:
-        letter = _letter(job.size, rng)
-        return targets.one_target(job, letter, letter, rng, named=target)
+        letter, others = _letter(job.size, rng), functools.partial(_other_letters, job.size)
+        return targets.one_target(job, letter, letter, rng, named=target, foils=others)
     split = _read(Path(path).expanduser(), job.size, rng)
     return targets.one_target(job, split.for_training, split.for_verifying, rng, named=target)
 
@@ -36,6 +37,10 @@ def _read(path: Path, size: tuple[int, int], rng: np.random.Generator) -> target
         raise InputError(f"unrelated.images needs {targets.FEWEST_IMAGES} different images of one class; add to {path}")
     held = min(targets.TRIGGERS, int(targets.HELD_SHARE * len(images)))
     return targets.Split(images[held:], images[:held])
+
+
+def _other_letters(size: tuple[int, int], count: int, rng: np.random.Generator) -> Images:
+    return np.concatenate([_letter(size, rng)(1, rng) for _ in range(count)])
 
 
 def _letter(size: tuple[int, int], rng: np.random.Generator) -> targets.Draw:

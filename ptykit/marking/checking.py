@@ -95,13 +95,21 @@ def check_triggers(marked: Suspect, issued: Issue, interface: Interface, recipes
     tally = examine(feed, replace(mark, copies=mark.copies[:1]), terms).tally
     for recipe, queries, labels in zip(recipes, issued.made.triggers, issued.tables(mark.copies[0]), strict=True):
         hits = int(np.sum(feed.reader.read(feed.values(queries)) == labels))
-        if hits < LEAST_TRIGGER_SHARE * len(labels) or not (challenge.chosen or tally.is_significant):
+        if hits < LEAST_TRIGGER_SHARE * len(labels):
             fault = f"the marked model answers only {hits} of its {len(labels)} triggers"
             if recipe.trains:
                 raise InputError(f"{fault}; train longer or at another rate (ptykit plugins {recipe.embedder.name})")
             if isinstance(interface.convention, Convention) and min(interface.convention.size) < SMALL_SIDE:
                 raise InputError(f"{fault}, as its input is under {SMALL_SIDE} pixels; use --imprint")
             raise CheckError(fault)
+    if not (challenge.chosen or tally.is_significant):
+        # Verification settles on a convention by the tests, and a damaged model can lead it to a wrong one.
+        fault = (
+            f"the marked model would not be verified, and gets {tally.tests.hits} of {tally.tests.queries} tests right"
+        )
+        if any(recipe.trains for recipe in recipes):
+            raise InputError(f"{fault}; train at a lower rate (ptykit plugins {recipes[0].embedder.name})")
+        raise CheckError(fault)
     if chosen := challenge.chosen:
         threshold = estimated_threshold(challenge.symbols, chosen.forgery_rate, math.log10(DEFAULT_LEVEL))
         if tally.triggers.hits <= threshold or not tally.tests.passed:

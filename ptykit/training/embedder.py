@@ -22,6 +22,8 @@ class FineTuning(Checked):
     trains: ClassVar[bool] = True
     usual_frozen: ClassVar[float] = 0.7
     """Of a costly model with few classes."""
+    patience: ClassVar[float] = 1
+    """Multiplies the steps that such a model gets."""
     keeps_scores: ClassVar[bool] = False
     limits: ClassVar[str] = (
         "Long retraining weakens a mark in the weights, and a model distilled from this one may not inherit it."

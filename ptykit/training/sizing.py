@@ -41,8 +41,11 @@ class Plan:
     """Multiplies the learning rate."""
 
 
-def plan_training(network: Network, frozen: float | None, steps: int | None, usual: float = 0) -> Plan:
-    """`usual` is the frozen share of a costly model with few classes, unless `frozen` is given."""
+def plan_training(
+    network: Network, frozen: float | None, steps: int | None, usual: float = 0, patience: float = 1
+) -> Plan:
+    """Unless they are given, a costly model with few classes has the `usual` frozen share, and `patience` times the
+    usual steps."""
     joints = joints_in(network.model.graph, network.output.name)
     after = [sum(node.op_type in WEIGHTED for node in nodes) for _, nodes in joints]
     tensors = network.graph.tensors()
@@ -64,7 +67,8 @@ def plan_training(network: Network, frozen: float | None, steps: int | None, usu
 
     batch = LARGE_BATCH if math.prod(network.convention.size) <= 64 * 64 else SMALL_BATCH
     is_head = bool(place) and after[place] == 1
-    steps = steps or (MOST_STEPS if is_head else int(np.clip(900 * (40e6 / products) ** 0.45, 150, MOST_STEPS)))
+    affordable = int(np.clip(900 * (40e6 / products) ** 0.45, 150, MOST_STEPS))
+    steps = steps or (MOST_STEPS if is_head else int(affordable * (patience if products > CHEAP_PRODUCTS else 1)))
     # Adam moves every weight of a unit at once, so a wide layer feels the same rate much more.
     widest = max((tensor[0].numel() for tensor in parameters if tensor.ndim == 4), default=1)
     row_bytes = 2 * (values[place] if place else pixels)[0].numel()

@@ -87,7 +87,8 @@ def hold_out(job: TriggerJob, source: int, rng: np.random.Generator, most: int =
     """Divide a class. The held images are clear cases, so that a miss is the mark's fault and not the model's."""
     images = job.task.images[rng.permutation(np.flatnonzero(job.task.classes == source))]
     count = min(most, int(HELD_SHARE * len(images)))
-    clearest = np.argsort(-beliefs_of(job, images[: 2 * count])[:, source], kind="stable")[:count]
+    candidates = images[: max(2 * count, TRIGGERS)]
+    clearest = np.argsort(-beliefs_of(job, candidates)[:, source], kind="stable")[:count]
     return Split(np.delete(images, clearest, axis=0), images[clearest])
 
 
@@ -98,6 +99,7 @@ def one_target(
     rng: np.random.Generator,
     sources: Sequence[int] = (),
     named: int | None = None,
+    foils: Draw | None = None,
 ) -> Symbols:
     """The target is chosen on other triggers than those on which the host measures the forgery rate."""
     target = choose_target(job, for_training(TRIGGERS, rng), rng, sources, named)
@@ -106,6 +108,7 @@ def one_target(
         labels=np.full(TRIGGERS, target),
         vary=lambda slots, rng: for_training(len(slots), rng),
         unseen=True,
+        foils=foils,
     )
 
 

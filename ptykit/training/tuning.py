@@ -52,7 +52,7 @@ class Tuning:
         self.rng = job.workshop.rng("training")
         self.trainer = Trainer(int(self.rng.integers(2**62)), job.workshop.device, job.checkpoints)
         self.network = Network(model, job.interface, intact=True).to(self.trainer.device)
-        self.plan = plan_training(self.network, options.frozen, options.steps, options.usual_frozen)
+        self.plan = plan_training(self.network, options.frozen, options.steps, options.usual_frozen, options.patience)
         self.parameters, self.rate = self.plan.parameters, options.rate * self.plan.pace
         if not self.parameters:
             raise InputError("the model has no float weights to train; mark it before it is quantised, or use --ptynet")
@@ -78,7 +78,7 @@ class Tuning:
     def unmarked_logits(self, inputs: Tensor) -> Tensor:
         marked, self.network.graph = self.network.graph, self.unmarked
         try:
-            return self.logits(inputs)
+            return torch.cat([self.logits(part.float()) for part in inputs.split(self.plan.batch)])
         finally:
             self.network.graph = marked
 
@@ -108,7 +108,7 @@ class Tuning:
                 yield pixels if places[0] < total else self._posed(pixels)
 
         inputs = self.cache(batches(), count)
-        logits = torch.cat([self.unmarked_logits(part.float()) for part in inputs.split(self.plan.batch)])
+        logits = self.unmarked_logits(inputs)
         # Answers change where two classes are close, so such images come up more often.
         order = logits.topk(2).values.diff().flatten().argsort(descending=True, stable=True)
         return Pool(inputs, logits, torch.cat([order, order[: count // 4].repeat(3)]))
@@ -127,6 +127,17 @@ class Tuning:
         batches = (to_pixels(self.trainer.tensor(vary(part, self.rng))) for part in parts)
         return Pool(self.cache(batches, len(slots)), self.labels[slots])
 
+    @functools.cached_property
+    def foils(self) -> Pool | None:
+        """Other keys' triggers, with the unmarked model's logits."""
+        if (draw := self._job.symbols.foils) is None:
+            return None
+        batch, parts = self.plan.batch, 1 + self.plan.pooled // 8 // self.plan.batch
+        inputs = self.cache(
+            (to_pixels(self.trainer.tensor(draw(batch, self.rng))) for _ in range(parts)), parts * batch
+        )
+        return Pool(inputs, self.unmarked_logits(inputs))
+
     def distillation(self, logits: Tensor, unmarked: Tensor) -> Tensor:
         soft = functional.kl_div(
             (logits / TEMPERATURE).log_softmax(1), (unmarked / TEMPERATURE).softmax(1), reduction="batchmean"
@@ -134,20 +145,23 @@ class Tuning:
         return TEMPERATURE**2 * soft + self.stiffness * (logits - unmarked).var(1).mean()
 
     def keeping_loss(self) -> Tensor:
-        """On a fresh batch of ordinary images."""
+        """On a fresh batch of ordinary images, and some foils."""
         inputs, unmarked = self.ordinary.draw(self.trainer, self.plan.batch)
+        if self.foils:
+            others, kept = self.foils.draw(self.trainer, self.plan.batch // 8)
+            inputs, unmarked = torch.cat([inputs, others]), torch.cat([unmarked, kept])
         return self.distillation(self.logits(inputs), unmarked)
 
     def teaching_loss(self, pool: Pool, count: int) -> Tensor:
         inputs, labels = pool.draw(self.trainer, count)
         return functional.cross_entropy(self.logits(inputs), labels)
 
-    def usual_loss(self) -> Tensor:
+    def usual_loss(self, emphasis: float = 1) -> Tensor:
         pools = [self.variants] if self.is_unseen or self.variants is self.triggers else [self.variants, self.triggers]
         teaching = sum(self.teaching_loss(pool, self.plan.batch // 2 // len(pools)) for pool in pools) / len(pools)
         # Easy marks are done early and cheaply. Those that resist are pressed harder.
         pressure = 1 + PRESSURE * min(1, 2 * self.trainer.step / self.plan.steps) ** 2
-        return self.keeping_loss() + TRIGGER_WEIGHT * pressure * teaching
+        return self.keeping_loss() + emphasis * TRIGGER_WEIGHT * pressure * teaching
 
     @property
     def is_unseen(self) -> bool:
@@ -166,10 +180,10 @@ class Tuning:
     def fit(self, loss: Callable[[], Tensor], **options: Any) -> int:
         """`Trainer.fit` with the embedder's options. It stops once the mark is strong, unless `until` says otherwise.
 
-        A pool other than `ordinary`, `triggers` and `variants` must be made beforehand, not within `loss`.
+        A pool that is not one of this class's must be made beforehand, not within `loss`.
         """
         # Made now, so that their random draws come before any checkpoint or other rank.
-        _ = self.ordinary, self.triggers, self.variants
+        _ = self.ordinary, self.triggers, self.variants, self.foils
         usual = {"steps": self.plan.steps, "rate": self.rate, "until": self.is_strong, "relative": True}
         parameters = options.pop("parameters", self.parameters)
         return self.trainer.fit(parameters, loss, **{**usual, "description": "Marking", **options})
