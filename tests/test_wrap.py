@@ -130,6 +130,13 @@ def test_a_model_that_fails_its_check_is_not_written(cli, model, tmp_path, monke
     assert cli("verify", model).code == 2
 
 
+def test_a_model_that_answers_its_triggers_but_would_not_be_verified_is_not_written(cli, model, tmp_path, monkeypatch):
+    monkeypatch.setattr("ptykit.marking.checking.LOG10_EVIDENCE_LEVEL", -1000)
+    result = cli("wrap", model, "--ptynet")
+    assert result.code == 1 and "would not be verified" in result.err
+    assert files_in(tmp_path) == {"model.onnx"}
+
+
 def test_no_model_appears_unless_the_key_has_its_mark(cli, model, tmp_path, monkeypatch):
     def full_disk(*_):
         raise OSError(28, "No space left on device")

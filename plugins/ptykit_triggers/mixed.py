@@ -7,7 +7,7 @@ from ptykit.tensors import Images
 from ptykit.training import targets
 
 SEAM_REACH, GAIN = 3 / 32, 0.2
-PAIRINGS = 4
+PAIRINGS = 8
 
 
 def mixed(job: TriggerJob, named: tuple[int | None, int | None], target: int | None) -> Symbols:

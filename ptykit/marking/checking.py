@@ -10,7 +10,7 @@ import numpy as np
 from ptykit.answers import Reader
 from ptykit.convention import Convention
 from ptykit.errors import CheckError, InputError
-from ptykit.interface import Interface, replies_to
+from ptykit.interface import Interface
 from ptykit.judging.examination import Terms, examine
 from ptykit.judging.interview import Feed, Interview
 from ptykit.marking.issuing import Issue
@@ -18,7 +18,7 @@ from ptykit.marking.original import Original
 from ptykit.marking.recipes import Recipe
 from ptykit.protocols import Decision, Tally, Verdict
 from ptykit.significance import DEFAULT_LEVEL, LOG10_EVIDENCE_LEVEL, estimated_threshold
-from ptykit.tensors import Array, Images, Reply, Suspect
+from ptykit.tensors import Array, Images, Reply
 
 LEAST_TRIGGER_SHARE = 0.9
 SMALL_SIDE = 24
@@ -68,12 +68,12 @@ class _CountsOnly:
         return Decision(Verdict.INCONCLUSIVE, "")
 
 
-def check_fidelity(marked: Suspect, reference: Reference, keeps_scores: bool | None) -> None:
+def check_fidelity(marked: Interview, reference: Reference, keeps_scores: bool | None) -> None:
     """With None, only the inputs and outputs are compared."""
     interface = reference.interface
-    replies = [reply or {} for reply in replies_to(marked, interface.convention, reference.images)]
+    replies = [reply or {} for reply in marked.ask(reference.images, interface.convention)]
     pairs = list(zip(replies, reference.replies, strict=True))
-    if marked.input != interface.input or any(new.keys() != old.keys() for new, old in pairs):
+    if marked.suspect.input != interface.input or any(new.keys() != old.keys() for new, old in pairs):
         raise CheckError("the marked model's inputs or outputs are not the original's")
     reader, main = Reader(interface.classes), interface.outputs[0].name
     if keeps_scores:
@@ -87,10 +87,10 @@ def check_fidelity(marked: Suspect, reference: Reference, keeps_scores: bool | N
         raise CheckError("the marked model answers ordinary inputs differently from the original")
 
 
-def check_triggers(marked: Suspect, issued: Issue, interface: Interface, recipes: Sequence[Recipe]) -> Tally:
+def check_triggers(marked: Interview, issued: Issue, interface: Interface, recipes: Sequence[Recipe]) -> Tally:
     """The first copy's tally. Training can fall short through no fault of ours."""
     mark, challenge = issued.mark, issued.mark.challenge
-    feed = Feed(Interview(marked), challenge, interface.convention, Reader(interface.classes))
+    feed = Feed(marked, challenge, interface.convention, Reader(interface.classes))
     terms = Terms(_CountsOnly(), LOG10_EVIDENCE_LEVEL, tries=len(mark.copies))
     tally = examine(feed, replace(mark, copies=mark.copies[:1]), terms).tally
     for recipe, queries, labels in zip(recipes, issued.made.triggers, issued.tables(mark.copies[0]), strict=True):

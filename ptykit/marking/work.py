@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from ptykit.data import Sample
 from ptykit.errors import InputError
 from ptykit.judging.inspection import secrets_name
+from ptykit.judging.interview import Interview
 from ptykit.marking.attempts import Attempt, resumable
 from ptykit.marking.checking import Reference, check_fidelity, check_triggers
 from ptykit.marking.cost import DEFAULT_BUDGET, AccuracyCost, cost_within
@@ -86,7 +87,9 @@ class Work:
 
     def finish(self, marked: Suspect) -> Product:
         order, key, mark, cost = self._order, self._request.key, self.issue.mark, None
-        check_fidelity(marked, self.reference, None if order.trains else order.keeps_scores)
+        # Both checks ask the tests and decoys, which are then run only once.
+        interview = Interview(marked)
+        check_fidelity(interview, self.reference, None if order.trains else order.keeps_scores)
         if self._held and self._task.original:
             cost = cost_within(order.accuracy_budget, self._task.original, marked, self._held)
             if cost.classes < min(mark.challenge.classes, cost.images) / 2:
@@ -94,7 +97,7 @@ class Work:
                     f"The cost was measured on {cost.classes} of {mark.challenge.classes} classes. "
                     "Those that the data lacks may have lost more."
                 )
-        tally = check_triggers(marked, self.issue, self.reference.interface, order.recipes)
+        tally = check_triggers(interview, self.issue, self.reference.interface, order.recipes)
         for scheme, arrays in self._secrets.items():
             key.keep(secrets_name(mark, scheme), dict(arrays).copy)
         key.add_mark(mark)
