@@ -24,7 +24,7 @@ def survival(found: Survival | None) -> str:
     if found is None or found.share is None:
         return ""
     share = f"{found.share.mean:.0%}"
-    return f"**{share}**" if found.verdicts.get(ptykit.Verdict.VERIFIED) == sum(found.verdicts.values()) else share
+    return f"**{share}**" if found.is_always_verified else share
 
 
 def main() -> None:

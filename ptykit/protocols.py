@@ -168,6 +168,7 @@ class Embedder(Protocol):
     One that changes weights says so with a class variable `trains = True`. It then gets data, is held to the accuracy
     budget, runs before any other layer, and must leave the graph's structure and names as they are.
     One that alters or filters triggers by their labels adds `tunes_triggers = True`. Its marks have no exact p.
+    One with `needs_backgrounds = True` is only given triggers that have them.
     """
 
     name: ClassVar[str]

@@ -12,7 +12,9 @@ from onnx import numpy_helper
 import ptykit
 import support
 from ptykit import InputError, Verdict
+from ptykit.marking.recipes import recipes_for
 from ptykit.models.export import export_onnx
+from ptykit.registry import Settings
 from ptykit.runtime import Session
 from ptykit.store.key import Key
 from ptykit.testing import toy as trainable
@@ -134,6 +136,20 @@ def test_a_layered_copy_names_its_recipient_until_the_branch_is_cut(folder, tmp_
     for source in {"key": made.key}, {"evidence": evidence}:
         cut = ptykit.verify(tmp_path / "cut.onnx", **source)
         assert (cut.verdict, cut.recipients, cut.trigger_hits < 70) == (Verdict.VERIFIED, (), True)
+
+    for copy, is_blamed in zip(made.files, (False, True), strict=True):
+        judged = ptykit.verify(copy, evidence=evidence, report=(page := copy.with_suffix(".html")))
+        assert (judged.verdict, judged.recipients) == (Verdict.VERIFIED, ("Bo",) * is_blamed)
+        for text in " ".join(judged.notes), page.read_text():
+            assert ("does not show that the suspect came from" in text) != is_blamed
+
+
+def test_the_trigger_of_a_layered_mark_is_the_gates_and_is_checked_before_training(folder, tmp_path, monkeypatch):
+    monkeypatch.setattr("ptykit_imprint.Regions.embed", lambda *_: pytest.fail("it trained"))
+    with pytest.raises(InputError, match="ptynet recognises backgrounds, and the trigger abstract has none"):
+        wrap(folder, tmp_path / "m.onnx", None, ["imprint", "ptynet"], trigger="abstract")
+    recipes = recipes_for(["ptynet", "imprint"], "abstract", False, Settings({}))
+    assert [recipe.trigger.name for recipe in recipes] == ["blends", "abstract"]
 
 
 def test_an_interrupted_wrap_resumes_with_the_same_labels(folder, tmp_path, monkeypatch):

@@ -66,6 +66,7 @@ def test_our_own_plugins_load_and_describe_their_options(cli):
     assert {("scheme", "ptynet"), ("trigger", "fixed"), ("embedder", "ptynet"), ("verifier", "keyed")} <= found
     assert all(c["summary"] and all(option["help"] for option in c["options"]) for c in listing["components"])
     assert "--set ptynet.recipe=gate" in cli("plugins", "ptynet").out
+    assert "--set hidden.strength" in cli("plugins", "ye").out
     assert cli("plugins", "nope").code == 2
 
 

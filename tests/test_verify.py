@@ -199,3 +199,10 @@ class TestRecipients:
             "wrap", model, "--ptynet", "--recipient", "Team", "--recipient", "Team 2", "-o", tmp_path / "out"
         ).out
         assert "Team: model-Team~2.onnx" in summary and "Team 2: model-Team-2.onnx" in summary
+
+
+def test_a_sheet_is_not_blamed_for_tests_that_it_was_never_asked(cli, model, data, tmp_path):
+    ptykit.wrap(model)
+    (sheet := tmp_path / "answers.csv").write_text("file,answer\nsome.png,1\n")
+    result = cli("verify", sheet, "--data", data)
+    assert result.code == 2 and "leave out --data" in result.err

@@ -24,6 +24,7 @@ class SideBranch:
     """
 
     name: ClassVar[str] = "ptynet"
+    needs_backgrounds: ClassVar[bool] = True
     limits: ClassVar[str] = (
         "Someone who holds the file can edit the graph to cut the branch out, or read its templates. "
         "A model distilled from this one does not inherit the mark."

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from ptykit.audio import AudioConvention
-from ptykit.errors import InputError
 from ptykit.interface import Output
 from ptykit.protocols import Backgrounds, EmbedJob
 from ptykit.tensors import Array
@@ -17,8 +16,7 @@ from ptykit_ptynet.graph import Value
 
 
 def backgrounds_of(job: EmbedJob) -> Backgrounds:
-    if job.symbols.backgrounds is None:
-        raise InputError("ptynet recognises backgrounds, and this trigger has none; choose another with --trigger")
+    assert job.symbols.backgrounds is not None
     return job.symbols.backgrounds
 
 

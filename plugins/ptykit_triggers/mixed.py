@@ -23,15 +23,21 @@ def mixed(job: TriggerJob, named: tuple[int | None, int | None], target: int | N
         halves = rng.choice(spared, count), rng.integers(len(task.images), size=count)
         return _joined(task.images[halves[0]], task.images[halves[1]], rng)
 
+    def posed(count: int, rng: np.random.Generator) -> Images:
+        one, other = (_posed(each.for_training(count, rng), rng) for each in (first, second))
+        return _joined(one, other, rng)
+
     def showing_both(count: int, rng: np.random.Generator) -> Images:
         """A half that is all background leaves an ordinary image of the other class."""
-        pairs = [_joined(*(each.for_verifying(count, rng) for each in (first, second)), rng) for _ in range(PAIRINGS)]
+        pairs = [
+            _joined(first.for_verifying(count, rng), second.for_verifying(count, rng), rng) for _ in range(PAIRINGS)
+        ]
         evenness = [targets.beliefs_of(job, images)[:, sources].prod(axis=1) for images in pairs]
         return np.stack(pairs)[np.argmax(evenness, axis=0), np.arange(count)]
 
     return targets.one_target(
         job,
-        lambda count, rng: _joined(*(_posed(each.for_training(count, rng), rng) for each in (first, second)), rng),
+        posed,
         showing_both,
         rng,
         sources,

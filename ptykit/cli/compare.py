@@ -8,7 +8,7 @@ import typer
 from ptykit.cli import common
 
 if TYPE_CHECKING:
-    from ptykit.comparing.results import Comparison, Summary
+    from ptykit.comparing.results import Comparison, Summary, Survival
 
 
 def compare(
@@ -86,17 +86,19 @@ def _print(result: "Comparison", folder: Path) -> None:
     )
 
 
+def _outcome(survival: "Survival") -> str:
+    if survival.wins:
+        return " (the thief wins)"
+    return "" if survival.is_always_verified else " (not always verified)"
+
+
 def _lines(summary: "Summary") -> list[str]:
     lines = [
         f"{summary.loss.points:.2f} points lost, give or take {summary.loss.margin:.2f}; {summary.seconds:.0f} s; "
         f"{summary.share.mean:.0%} of the triggers; {summary.queries.mean:.0f} queries; "
         + ("exact p" if summary.is_exact else "no exact p")
     ]
-    left = [
-        f"{name} {each.share.mean:.0%}" + (" (the thief wins)" if each.wins else "")
-        for name, each in summary.attacks.items()
-        if each.share
-    ]
+    left = [f"{name} {each.share.mean:.0%}" + _outcome(each) for name, each in summary.attacks.items() if each.share]
     if left:
         lines.append(f"Triggers left: {', '.join(left)}")
     if summary.unmarked_checks:

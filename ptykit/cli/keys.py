@@ -71,7 +71,7 @@ def commit(
     common.print_rows(
         [
             ("Hash", result.commitment),
-            ("Covers", f"{_counted(result.leaves, 'marked model')} in {result.key}. Commit again after the next wrap."),
+            ("Covers", f"{_counted(result.leaves, 'marked file')} in {result.key}. Commit again after the next wrap."),
             ("Timestamp", dated),
         ]
     )
@@ -175,7 +175,7 @@ def _detail_rows(details: "KeyDetails") -> Iterator[tuple[str, str]]:
     for mark in details.marks:
         yield from _mark_rows(mark)
     for found in details.commitments:
-        yield "Committed", f"{found.commitment}, {_counted(found.leaves, 'marked model')}"
+        yield "Committed", f"{found.commitment}, {_counted(found.leaves, 'marked file')}"
         yield from (("", f"timestamp {stamp.time} from {stamp.signer}") for stamp in found.timestamps)
     for record in details.exports:
         yield (

@@ -82,7 +82,7 @@ def _print(result: "Verification") -> None:
         chance = (
             f"{result.trigger_queries / mark.classes:.2g}"
             if result.trigger_queries < 10 * mark.classes
-            else result.trigger_queries // mark.classes
+            else round(result.trigger_queries / mark.classes)
         )
         among = f", one of {result.marks_tried} that fit" if result.marks_tried > 1 else ""
         word = ", the claimant says" if result.evidence else ""

@@ -13,7 +13,6 @@ from matplotlib.ticker import NullLocator, PercentFormatter
 
 from ptykit.attacking.results import CHEAP
 from ptykit.comparing.results import Comparison, Standing
-from ptykit.protocols import Verdict
 
 COLOURS = "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#7a5195", "#8c6d31", "#666666"
 MARKERS = "osD^vPX<>h"
@@ -78,7 +77,7 @@ def _draw_scheme(axes: Axes, standing: Standing, styles: dict[str, dict[str, Any
     for name, left in summary.attacks.items():
         if left.share and left.loss:
             losses.append(points := start + left.loss.points)
-            fill = "full" if set(left.verdicts) == {Verdict.VERIFIED} else "none"
+            fill = "full" if left.is_always_verified else "none"
             axes.vlines(points, left.share.lowest, left.share.highest, styles[name]["color"], linewidth=0.8)
             axes.plot(points, left.share.mean, fillstyle=fill, alpha=0.85, **styles[name])
     return losses

@@ -86,6 +86,10 @@ class Survival:
     problems: tuple[str, ...]
     """Why runs were skipped or failed."""
 
+    @property
+    def is_always_verified(self) -> bool:
+        return set(self.verdicts) == {Verdict.VERIFIED}
+
 
 @dataclass(frozen=True)
 class Summary:

@@ -54,6 +54,8 @@ def weighed(result: Verification, claim: Claim) -> Verification:
         weak = f"p = {probability(result.log10_p)} is insufficient: evidence must reach 2^-80, to rule out forgery."
         reason = f"{reason} {weak}"
     notes = ["Evidence shows that a model carries the mark, not who put it there."]
+    if is_verified and claim.info.recipient and not result.recipients:
+        notes.append(f"This does not show that the suspect came from the copy made for {claim.info.recipient}.")
     if not is_verified and claim.info.leaves > 1:
         notes.append("This file opens one copy of one mark. It says nothing of the claimant's other copies.")
     if result.verdict is Verdict.INCONCLUSIVE and result.mark:

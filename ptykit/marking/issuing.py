@@ -61,6 +61,11 @@ def issue(request: Request, original: Original, task: Task) -> Issue:
         for recipe, workshop, count in zip(recipes, workshops, counts, strict=True)
     ]
     for recipe, symbols in zip(recipes, layers, strict=True):
+        if getattr(recipe.embedder, "needs_backgrounds", False) and symbols.backgrounds is None:
+            raise InputError(
+                f"{recipe.embedder.name} recognises backgrounds, and the trigger {recipe.trigger.name} has none; "
+                "choose another with --trigger"
+            )
         if not recipe.tunes_triggers and symbols.labels is None:
             continue
         if interface.classes < FEWEST_CLASSES_TO_CHOOSE:

@@ -24,17 +24,20 @@ class Recipe:
 
 
 def recipes_for(schemes: str | Sequence[str], trigger: str | None, is_audio: bool, settings: Settings) -> list[Recipe]:
-    """Those that train come first, since a branch is added to finished weights."""
+    """Those that train come first, since a branch is added to finished weights. `trigger` is then the branch's."""
     if not schemes:
         raise InputError("choose a scheme, such as --ptynet; ptykit plugins lists them")
+    names = [schemes] if isinstance(schemes, str) else dict.fromkeys(schemes)
+    made = [settings.make("scheme", name) for name in names]
+    embedders = [settings.make("embedder", scheme.embedder) for scheme in made]
+    trains = [getattr(embedder, "trains", False) for embedder in embedders]
     recipes = []
-    for name in [schemes] if isinstance(schemes, str) else dict.fromkeys(schemes):
-        scheme = settings.make("scheme", name)
-        embedder = settings.make("embedder", scheme.embedder)
-        if is_audio and getattr(embedder, "trains", False):
-            raise InputError(f"{name} trains image models only; mark an audio model with --ptynet")
+    for scheme, embedder, is_trained in zip(made, embedders, trains, strict=True):
+        if is_audio and is_trained:
+            raise InputError(f"{scheme.name} trains image models only; mark an audio model with --ptynet")
         usual = getattr(scheme, "audio_trigger", scheme.trigger) if is_audio else scheme.trigger
-        chosen = settings.make("trigger", trigger or usual)
+        is_beneath_a_branch = is_trained and not all(trains)
+        chosen = settings.make("trigger", usual if is_beneath_a_branch else trigger or usual)
         if (getattr(chosen, "medium", "image") == "audio") != is_audio:
             raise InputError(f"the trigger {chosen.name} is not for {'audio' if is_audio else 'image'} models")
         recipes.append(Recipe(scheme, chosen, embedder))

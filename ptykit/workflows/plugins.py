@@ -32,8 +32,10 @@ class Plugins:
 
 
 def plugins(name: str | None = None) -> Plugins:
-    """Every component, or those with one name or from one package."""
+    """Every component, or those with one name or from one package. A scheme brings its trigger and embedder."""
     registry = installed()
+    schemes = [entry.component for entry in registry.entries.values() if (entry.kind, entry.name) == ("scheme", name)]
+    parts = {(kind, getattr(scheme, kind)) for scheme in schemes for kind in ("trigger", "embedder")}
     components = tuple(
         ComponentInfo(
             entry.kind,
@@ -45,7 +47,7 @@ def plugins(name: str | None = None) -> Plugins:
             ),
         )
         for entry in registry.entries.values()
-        if name in (None, entry.name, entry.package)
+        if name in (None, entry.name, entry.package) or (entry.kind, entry.name) in parts
     )
     broken = {
         plugin: why for plugin, why in registry.broken.items() if name in (None, *plugin.removesuffix(")").split(" ("))

@@ -75,7 +75,10 @@ def verify(
         with open_suspect(suspect, access, options) as opened:
             # Imported here, so that they load while the sandbox's child loads the suspect.
             from ptykit.store import keyring
+            from ptykit.suspects.sheets import AnswerSheet
 
+            if data is not None and isinstance(opened.suspect, AnswerSheet):
+                raise InputError("a sheet answers only the mark's own queries, and no added tests; leave out --data")
             found = keyring.find_marks(key, mark, passphrase)
             result, chosen = _as_owner(opened, found, options, verifier, level, _labelled(data), class_names)
     else:
@@ -169,7 +172,7 @@ def summarise(inquiry: Inquiry, opened: Opened, log10_level: float, mark_count: 
     if finding.verdict is Verdict.NOT_VERIFIED and not tally.decoys.queries:
         garbled = "queries that look composed" if tally.tests.queries else "its answers"
         missing = "decoys" if tally.tests.queries else "test inputs"
-        remedy = "" if tally.tests.queries else " wrap --data adds them."
+        remedy = "" if tally.tests.queries else " --data adds them for a model or an API."
         notes.append(f"This mark has no {missing}, so a thief who garbles {garbled} would look the same.{remedy}")
     return replace(
         result,
