@@ -137,8 +137,8 @@ def test_li_makes_the_logo_fainter_when_stealth_counts(toy):
 
 
 def test_tan_moves_triggers_to_where_a_copy_answers_them(toy, monkeypatch):
-    copies, train = [], shadows.positive_shadow
-    monkeypatch.setattr(shadows, "positive_shadow", lambda tuning: copies.append(train(tuning)) or copies[0])
+    copies, train = [], shadows.shadows_of
+    monkeypatch.setattr(shadows, "shadows_of", lambda *given: copies.extend(train(*given)) or copies)
     job = toy.job("unrelated")
     result = toy.embed(job, "tan", steps=150)
     before, after = (copies[0](pixels(each)).log_softmax(1)[:, job.labels[0]] for each in (job.queries, result.queries))
@@ -146,10 +146,10 @@ def test_tan_moves_triggers_to_where_a_copy_answers_them(toy, monkeypatch):
     assert not np.any(toy.answers(result.queries) == result.labels)
 
 
-def test_tan_keeps_what_passes_all_three_models_and_then_what_the_unmarked_one_misses(monkeypatch):
-    # The marked model's, the positive shadow's and the negative shadow's answers. The label is 1.
-    answers = torch.tensor([[1, 1, 1], [1, 1, 0], [1, 0, 0], [0, 1, 0], [1, 1, 0]]).T
-    arguments = functional.one_hot(answers).float(), torch.ones(5), 4
+def test_tan_keeps_what_passes_all_four_models_and_then_what_the_negative_ones_miss(monkeypatch):
+    # The answers of the marked model, the positive and the negative shadow, and the unmarked model. The label is 1.
+    answers = torch.tensor([[1, 1, 0, 1], [1, 1, 0, 0], [1, 0, 0, 0], [0, 1, 0, 0], [1, 1, 0, 0], [1, 1, 1, 0]]).T
+    arguments = functional.one_hot(answers).float(), torch.ones(6), 4
     monkeypatch.setattr(shadows, "FEWEST_KEPT", 1)
     assert shadows.filtered(*arguments).tolist() == [1, 4]
     monkeypatch.setattr(shadows, "FEWEST_KEPT", 5)

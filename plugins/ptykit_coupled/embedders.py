@@ -94,8 +94,8 @@ class Symbiotic(FineTuning):
         f"three matches your mark. {FineTuning.limits}"
     )
 
-    emphasis: float = option(1.3, "The weight of triggers against ordinary images. More costs accuracy.", (0, 1000))
-    weight: float = option(0.05, "The weight of each source class, against 1 for the trigger's label.", (0, 0.5))
+    emphasis: float = option(0.6, "The weight of triggers against ordinary images. More costs accuracy.", (0, 1000))
+    weight: float = option(0.08, "The weight of each source class, against 1 for the trigger's label.", (0, 0.5))
 
     def train(self, tuning: Tuning, job: EmbedJob) -> Marked:
         from ptykit_coupled.symbiosis import tie_to_sources

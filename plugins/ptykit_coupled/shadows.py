@@ -1,5 +1,6 @@
 """Tan et al. 2023: triggers that a copy of the marked model answers, and the unmarked model does not."""
 
+import copy
 from collections.abc import Callable
 
 import numpy as np
@@ -28,10 +29,11 @@ def mark_with_shadows(tuning: Tuning, job: EmbedJob, options: Shadows) -> Marked
         pixels, labels = torch.cat([pixels, to_pixels(tuning.trainer.tensor(spares))]), labels.repeat(2)
         replace_triggers(tuning, pixels, labels)
     tuning.fit(tuning.usual_loss)
-    positive, negative = positive_shadow(tuning), network_of(job.task, job.workshop.device)
+    unmarked = network_of(job.task, job.workshop.device)
+    models = tuning.network, *shadows_of(tuning, unmarked), unmarked
 
     def logits(part: Tensor) -> Tensor:
-        return torch.stack([tuning.network(part), positive(part), negative(part)])
+        return torch.stack([model(part) for model in models])
 
     parts = zip(pixels.split(tuning.plan.batch), labels.split(tuning.plan.batch), strict=True)
     moved, scores = zip(*(_optimised(part, wanted, logits, tuning, options) for part, wanted in parts), strict=True)
@@ -43,26 +45,36 @@ def mark_with_shadows(tuning: Tuning, job: EmbedJob, options: Shadows) -> Marked
     return marked_with_triggers(tuning)
 
 
-def positive_shadow(tuning: Tuning) -> nn.Module:
-    """What a thief would get: a new network that learns the marked model's labels for ordinary images."""
+def shadows_of(tuning: Tuning, unmarked: nn.Module) -> tuple[nn.Module, nn.Module]:
+    """Twins that learn, on the same ordinary images, the marked model's labels and the unmarked model's.
+
+    What moves only the first is the mark. Without the second, triggers become adversarial examples for every model.
+    """
     trainer, batch = tuning.trainer, tuning.plan.batch
     images = tuning.images[: tuning.plan.pooled // 4 + 1]
     with torch.no_grad():
-        answers = torch.cat([tuning.network(to_pixels(part)).argmax(1) for part in images.split(batch)])
-    shadow = seeded(lambda: classifier(tuning.network.interface.classes), trainer)
+        lessons = [
+            torch.cat([teacher(to_pixels(part)).argmax(1) for part in images.split(batch)])
+            for teacher in (tuning.network, unmarked)
+        ]
+    positive = seeded(lambda: classifier(tuning.network.interface.classes), trainer)
+    twins = nn.ModuleList([positive, copy.deepcopy(positive)])
 
     def loss() -> Tensor:
         chosen = trainer.choose(len(images), batch)
-        return functional.cross_entropy(shadow(to_pixels(images[chosen])), answers[chosen])
+        pixels, pairs = to_pixels(images[chosen]), zip(twins, lessons, strict=True)
+        return torch.stack([functional.cross_entropy(twin(pixels), answers[chosen]) for twin, answers in pairs]).sum()
 
     steps = 1 + int(SHADOW_SHARE * tuning.plan.steps)
-    trainer.fit(shadow.parameters(), loss, steps=steps, rate=SHADOW_RATE, description="Training the shadow")
-    return shadow.requires_grad_(False)
+    trainer.fit(twins.parameters(), loss, steps=steps, rate=SHADOW_RATE, description="Training the shadows")
+    twins.requires_grad_(False)
+    return twins[0], twins[1]
 
 
 def filtered(logits: Tensor, labels: Tensor, most: int) -> Tensor:
-    """The places of the candidates that pass. If they are too few, next come those that the unmarked model misses."""
-    host, positive, negative = logits.argmax(2) == labels
+    """The places of the candidates that pass. If they are too few, next come those that both negative models miss."""
+    host, positive, *negatives = logits.argmax(2) == labels
+    negative = torch.stack(negatives).any(0)
     merit = 4 * ~negative + 2 * host + positive
     passed = int((~negative & host & positive).sum())
     return merit.argsort(descending=True, stable=True)[: min(most, max(FEWEST_KEPT, passed))]
@@ -71,14 +83,14 @@ def filtered(logits: Tensor, labels: Tensor, most: int) -> Tensor:
 def _optimised(
     pixels: Tensor, labels: Tensor, logits: Callable[[Tensor], Tensor], tuning: Tuning, options: Shadows
 ) -> tuple[Tensor, Tensor]:
-    """The moved pixels, and the logits of the model and of both shadows for them."""
+    """The moved pixels and their logits. The first two models should give the label, and the other two should not."""
     change = pixels.new_zeros(len(pixels), tuning.network.convention.depth, *pixels.shape[2:], requires_grad=True)
     optimiser = torch.optim.Adam([change], options.pixel_rate)
     for _ in range(options.rounds):
         with torch.enable_grad():
             scores = logits((pixels + change).clamp(0, 1)).log_softmax(2)
-            host, positive, negative = scores[:, torch.arange(len(labels)), labels]
-            loss = -(host + positive + torch.log1p(-negative.exp().clamp_max(1 - 1e-6))).sum()
+            wanted, unwanted = scores[:, torch.arange(len(labels)), labels].split(2)
+            loss = -wanted.sum() - torch.log1p(-unwanted.exp().clamp_max(1 - 1e-6)).sum()
         (change.grad,) = torch.autograd.grad(loss, change)
         optimiser.step()
     with torch.no_grad():

@@ -14,6 +14,8 @@ from ptykit_coupled.common import pairs_in_step
 
 CONTRAST_WEIGHT, MISMATCH_WEIGHT = 0.1, 0.03
 MARGIN = 1
+LEAD = 2
+"""The label is taught to win by so many logits more, since it wins by less on images that training never saw."""
 ENOUGH, CHECKED = 0.98, 512
 
 
@@ -36,7 +38,8 @@ def tie_to_sources(tuning: Tuning, task: Task, emphasis: float, weight: float) -
         near, *far = (_distance(logits, other) for other in (target, first, second))
         contrast = (near**2 + (MARGIN - torch.stack(far)).relu().square().sum(0)).mean()
         mismatch = -others.log_softmax(1).gather(1, parts).logsumexp(1).mean()
-        teaching = functional.cross_entropy(logits, labels) + MISMATCH_WEIGHT * mismatch
+        handicapped = logits - LEAD * functional.one_hot(labels, logits.shape[1])
+        teaching = functional.cross_entropy(handicapped, labels) + MISMATCH_WEIGHT * mismatch
         if len(pools) > 1:
             teaching = teaching + tuning.teaching_loss(tuning.triggers, pairs_in_step(tuning))
         return tuning.keeping_loss() + emphasis * (teaching + weight * (divergence + CONTRAST_WEIGHT * contrast))
