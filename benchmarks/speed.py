@@ -109,6 +109,7 @@ def paper_recipe(host: Path, data: Path) -> tuple[Path, float]:
     starts, scores = [], paper_training.scores
     unchecked = Tally(Count(0, 0), Count(0, 0), Count(0, 0), 2, 0, 0)
     with (
+        mock.patch("ptykit.marking.work.check_fidelity"),
         mock.patch("ptykit.marking.work.check_triggers", return_value=unchecked),
         mock.patch.object(paper_training, "scores", lambda *step: starts.append(time.perf_counter()) or scores(*step)),
     ):
