@@ -87,7 +87,8 @@ def hold_out(job: TriggerJob, source: int, rng: np.random.Generator, most: int =
     """Divide a class. The held images are clear cases, so that a miss is the mark's fault and not the model's."""
     images = job.task.images[rng.permutation(np.flatnonzero(job.task.classes == source))]
     count = min(most, int(HELD_SHARE * len(images)))
-    candidates = images[: max(2 * count, TRIGGERS)]
+    # The clearest of a whole class may be all its images of one kind, which training would then lack.
+    candidates = images[: max(2 * count, min(TRIGGERS, len(images) // 8))]
     clearest = np.argsort(-beliefs_of(job, candidates)[:, source], kind="stable")[:count]
     return Split(np.delete(images, clearest, axis=0), images[clearest])
 

@@ -175,7 +175,9 @@ class Tuning:
     def is_strong(self) -> bool:
         if not self.is_unseen and (self.beliefs(self.triggers) > STRONG_BELIEF).float().mean() < STRONG_SHARE:
             return False
-        return bool((self.beliefs(self.variants, CHECKED_VARIANTS) > 0.5).float().mean() >= STRONG_VARIANTS)
+        # Unseen triggers are believed less than the variants that training saw, so those need a margin.
+        enough = STRONG_BELIEF if self.is_unseen else 0.5
+        return bool((self.beliefs(self.variants, CHECKED_VARIANTS) > enough).float().mean() >= STRONG_VARIANTS)
 
     def fit(self, loss: Callable[[], Tensor], **options: Any) -> int:
         """`Trainer.fit` with the embedder's options. It stops once the mark is strong, unless `until` says otherwise.
