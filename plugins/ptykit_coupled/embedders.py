@@ -126,7 +126,7 @@ class Coupling(FineTuning):
 
     name: ClassVar[str] = "xi"
 
-    weight: float = option(1.0, "The weight of the distance between the features.", (0, 1000))
+    weight: float = option(1.5, "The weight of the distance between the features.", (0, 1000))
 
     def train(self, tuning: Tuning, job: EmbedJob) -> Marked:
         from ptykit_coupled.metric import couple_features
