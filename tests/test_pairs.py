@@ -39,7 +39,8 @@ def task(tmp_path_factory):
 @pytest.mark.parametrize(("trigger", "embedder"), [pair for pair in PAIRS if pair[0] != "diffusion"])
 def test_a_pair_verifies_or_is_refused(task, tmp_path, trigger, embedder):
     options = {field.name for field in dataclasses.fields(REGISTRY.find("embedder", embedder).component)}
-    settings = {f"{embedder}.steps": 300, f"{embedder}.rate": 0.06} if "steps" in options else {}
+    steps = 900 if trigger == "mixed" else 300
+    settings = {f"{embedder}.steps": steps, f"{embedder}.rate": 0.06} if "steps" in options else {}
     if (trigger, embedder) == ("relabelled", "lv"):
         # The toy's images are so alike that pressing hard on a few relabels them all.
         settings["lv.emphasis"] = 0.3

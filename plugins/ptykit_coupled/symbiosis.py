@@ -16,7 +16,7 @@ CONTRAST_WEIGHT, MISMATCH_WEIGHT = 0.1, 0.03
 MARGIN = 1
 LEAD = 2
 """The label is taught to win by so many logits more, since it wins by less on images that training never saw."""
-ENOUGH, CHECKED = 0.98, 512
+BELIEF, ENOUGH, CHECKED = 0.7, 0.98, 512
 
 
 def tie_to_sources(tuning: Tuning, task: Task, emphasis: float, weight: float) -> None:
@@ -46,7 +46,7 @@ def tie_to_sources(tuning: Tuning, task: Task, emphasis: float, weight: float) -
 
     def is_strong() -> bool:
         """The sources take a share of every belief, so a lower one than usual must do."""
-        return all((tuning.beliefs(each, CHECKED) > 0.5).float().mean() >= ENOUGH for each in pools)
+        return all((tuning.beliefs(each, CHECKED) > BELIEF).float().mean() >= ENOUGH for each in pools)
 
     tuning.fit(loss, until=is_strong)
 
